@@ -1,0 +1,1 @@
+//! The broker: configuration, connections, request handlers and replicas.

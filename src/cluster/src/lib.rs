@@ -1,0 +1,1 @@
+//! Cluster metadata, the controller and its store.

@@ -1,0 +1,1 @@
+//! Segments, indexes, producer state and recovery.

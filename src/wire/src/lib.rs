@@ -1,0 +1,1 @@
+//! Kafka's framing, guarded decoding, record batches and compression.
