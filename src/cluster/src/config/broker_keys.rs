@@ -1,0 +1,247 @@
+//! The broker's keys: those that shardlog honours, and those of Kafka's that tools expect to read back.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::Kind::{Boolean, Double, Int, List, Long, Short, String};
+use super::key::{NEVER, NO_EFFECT};
+use super::{InvalidConfig, Key, Rule, Settings, TOPIC_KEYS, check_topic_settings};
+
+#[derive(Clone, Copy, Debug)]
+pub struct BrokerKey {
+    pub key: Key,
+    /// Whether it may be changed while the broker runs.
+    pub dynamic: bool,
+}
+
+static ALL: LazyLock<BTreeMap<&str, BrokerKey>> = LazyLock::new(|| {
+    // A topic key's synonym is defined as the topic key is, unless `LISTED` says otherwise.
+    let synonyms = TOPIC_KEYS.iter().flat_map(|topic| {
+        topic.synonyms.iter().map(|synonym| dynamic(Key { name: synonym.name, ..topic.key }))
+    });
+    let mut all = BTreeMap::new();
+    for entry in synonyms.chain(LISTED.iter().copied()) {
+        all.insert(entry.key.name, entry);
+    }
+    all
+});
+
+pub fn broker_key(name: &str) -> Option<&'static BrokerKey> {
+    ALL.get(name)
+}
+
+/// Sorted by name.
+pub fn broker_keys() -> impl Iterator<Item = &'static BrokerKey> {
+    ALL.values()
+}
+
+/// Whether a key restricts who may do what, so that ignoring it would leave a broker open.
+pub fn is_security_key(name: &str) -> bool {
+    const PREFIXES: [&str; 8] = [
+        "ssl.",
+        "sasl.",
+        "listener.name.",
+        "authorizer.",
+        "principal.",
+        "delegation.token.",
+        "super.users",
+        "allow.everyone.",
+    ];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with(".policy.class.name")
+}
+
+/// Checks settings that are to apply to running brokers, over the `weaker` layers beneath them.
+///
+/// As in Kafka, a key that is not known is accepted.
+pub fn check_dynamic_broker_settings(settings: &Settings, weaker: &[&Settings]) -> Result<(), InvalidConfig> {
+    let is_fixed = |name: &&str| is_security_key(name) || broker_key(name).is_some_and(|key| !key.dynamic);
+    let fixed: Vec<&str> = settings.keys().map(|name| name.as_str()).filter(is_fixed).collect();
+    if !fixed.is_empty() {
+        return Err(InvalidConfig(format!(
+            "Cannot update these configs dynamically: [{}]",
+            fixed.join(", ")
+        )));
+    }
+    for (name, text) in settings {
+        broker_key(name).map(|known| known.key.parse(text)).transpose()?;
+    }
+    check_topic_settings(&Settings::new(), &[&[settings], weaker].concat())
+}
+
+const fn fixed(key: Key) -> BrokerKey {
+    BrokerKey { key, dynamic: false }
+}
+
+const fn dynamic(key: Key) -> BrokerKey {
+    BrokerKey { key, dynamic: true }
+}
+
+#[rustfmt::skip]
+static LISTED: &[BrokerKey] = &[
+    // shardlog's own.
+    fixed(Key::new("group.coordinator.max.bytes", Long, "536870912",
+        "The memory for all the groups and offsets that the broker coordinates.").at_least(1 << 20)),
+    fixed(Key::new("http.listener", String, "127.0.0.1:9644",
+        "The host:port of health checks and metrics, or `off`.")),
+    fixed(Key::new("log.io.mode", String, "buffered",
+        "How logs are written: `buffered`, through the page cache.")),
+    fixed(Key::optional("shard.count", Int,
+        "The number of shards; by default one for each CPU.").rule(Rule::Between(1, 1024))),
+    fixed(Key::optional("shard.cpus", String,
+        "The CPUs that shards are pinned to, such as 0-3,8; by default all that the process may use.")),
+    // Kafka's.
+    fixed(Key::optional("advertised.listeners", List,
+        "The addresses that clients are told to use, by listener name.")),
+    fixed(Key::new("authorizer.class.name", String, "", NO_EFFECT)),
+    fixed(Key::new("auto.create.topics.enable", Boolean, "true",
+        "Whether asking for a topic's metadata creates it.")),
+    fixed(Key::new("auto.leader.rebalance.enable", Boolean, "true", NO_EFFECT)),
+    dynamic(Key::new("background.threads", Int, "10", NO_EFFECT).at_least(1)),
+    fixed(Key::new("broker.id", Int, "-1",
+        "Another name for node.id.").at_least(-1)),
+    fixed(Key::optional("broker.rack", String,
+        "The rack that clients are told this broker is in.")),
+    fixed(Key::new("connections.max.idle.ms", Long, "600000",
+        "A connection idle for this long is closed; -1 for never.")),
+    fixed(Key::new("controlled.shutdown.enable", Boolean, "true", NO_EFFECT)),
+    fixed(Key::optional("controller.listener.names", List,
+        "Entries of listeners that are KRaft's, and so are not opened.")),
+    fixed(Key::new("default.replication.factor", Int, "1",
+        "The replicas of a topic created without a number.").at_least(1)),
+    fixed(Key::new("delete.topic.enable", Boolean, "true",
+        "Whether topics may be deleted.")),
+    fixed(Key::new("fetch.max.bytes", Int, "57671680",
+        "The most that one fetch returns.").at_least(1024)),
+    fixed(Key::new("group.initial.rebalance.delay.ms", Int, "3000",
+        "How long an empty group waits for more members before it first rebalances.").at_least(0)),
+    fixed(Key::new("group.max.session.timeout.ms", Int, "1800000",
+        "The longest session timeout that a member may ask for.").at_least(0)),
+    fixed(Key::new("group.max.size", Int, "2147483647",
+        "The most members in a group.").at_least(1)),
+    fixed(Key::new("group.min.session.timeout.ms", Int, "6000",
+        "The shortest session timeout that a member may ask for.").at_least(0)),
+    fixed(Key::optional("inter.broker.listener.name", String, NO_EFFECT)),
+    fixed(Key::new("listener.security.protocol.map", String,
+        "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "The protocol of each listener name. Only PLAINTEXT is served.")),
+    fixed(Key::new("listeners", List, "PLAINTEXT://127.0.0.1:9092",
+        "The addresses to listen on, each as NAME://host:port.")),
+    dynamic(Key::new("log.cleaner.backoff.ms", Long, "15000",
+        "The pause when no log needs compacting.").at_least(0)),
+    dynamic(Key::new("log.cleaner.dedupe.buffer.size", Long, "134217728",
+        "The memory for compaction's maps of keys.").at_least(1)),
+    fixed(Key::new("log.cleaner.enable", Boolean, "true",
+        "Whether logs are compacted.")),
+    dynamic(Key::new("log.cleaner.io.buffer.load.factor", Double, "0.9", NO_EFFECT)),
+    dynamic(Key::new("log.cleaner.io.buffer.size", Int, "524288", NO_EFFECT).at_least(0)),
+    dynamic(Key::new("log.cleaner.io.max.bytes.per.second", Double, "1.7976931348623157E308", NO_EFFECT)),
+    dynamic(Key::new("log.cleaner.threads", Int, "1", NO_EFFECT).at_least(0)),
+    fixed(Key::new("log.dir", List, "data",
+        "Another name for log.dirs.")),
+    fixed(Key::optional("log.dirs", List,
+        "The data directories.")),
+    dynamic(Key::optional("log.flush.interval.ms", Long,
+        "The default for flush.ms.").at_least(0)),
+    fixed(Key::new("log.flush.offset.checkpoint.interval.ms", Int, "60000",
+        "How often logs are synced and their recovery points saved.").at_least(0)),
+    fixed(Key::new("log.flush.scheduler.interval.ms", Long, NEVER,
+        "The default for flush.ms, without log.flush.interval.ms.").at_least(0)),
+    fixed(Key::new("log.initial.task.delay.ms", Long, "30000",
+        "The wait after a start before retention first runs.").at_least(0)),
+    fixed(Key::new("log.retention.check.interval.ms", Long, "300000",
+        "How often retention runs.").at_least(1)),
+    fixed(Key::new("log.retention.hours", Int, "168",
+        "The default for retention.ms, in hours.")),
+    fixed(Key::optional("log.retention.minutes", Int,
+        "The default for retention.ms, in minutes.")),
+    dynamic(Key::optional("log.retention.ms", Long,
+        "The default for retention.ms.")),
+    fixed(Key::new("log.roll.hours", Int, "168",
+        "The default for segment.ms, in hours.").at_least(1)),
+    fixed(Key::new("log.roll.jitter.hours", Int, "0",
+        "The default for segment.jitter.ms, in hours.").at_least(0)),
+    dynamic(Key::optional("log.roll.jitter.ms", Long,
+        "The default for segment.jitter.ms.").at_least(0)),
+    dynamic(Key::optional("log.roll.ms", Long,
+        "The default for segment.ms.").at_least(1)),
+    dynamic(Key::new("max.connection.creation.rate", Int, "2147483647", NO_EFFECT).at_least(0)),
+    dynamic(Key::new("max.connections", Int, "2147483647", NO_EFFECT).at_least(0)),
+    dynamic(Key::new("max.connections.per.ip", Int, "2147483647", NO_EFFECT).at_least(0)),
+    fixed(Key::new("max.incremental.fetch.session.cache.slots", Int, "1000",
+        "The most fetch sessions kept.").at_least(0)),
+    fixed(Key::new("max.request.partition.size.limit", Int, "2000",
+        "The most partitions in one DescribeTopicPartitions reply.").at_least(1)),
+    fixed(Key::new("node.id", Int, "1",
+        "This broker's id.").at_least(0)),
+    dynamic(Key::new("num.io.threads", Int, "8", NO_EFFECT).at_least(1)),
+    dynamic(Key::new("num.network.threads", Int, "3", NO_EFFECT).at_least(1)),
+    fixed(Key::new("num.partitions", Int, "1",
+        "The partitions of a topic created without a number.").at_least(1)),
+    dynamic(Key::new("num.recovery.threads.per.data.dir", Int, "2", NO_EFFECT).at_least(1)),
+    dynamic(Key::new("num.replica.fetchers", Int, "1", NO_EFFECT).at_least(1)),
+    fixed(Key::new("offset.metadata.max.bytes", Int, "4096",
+        "The longest note that may go with a committed offset.").at_least(0)),
+    fixed(Key::new("offsets.commit.timeout.ms", Int, "5000",
+        "How long a commit may wait to be stored.").at_least(1)),
+    fixed(Key::new("offsets.load.buffer.size", Int, "5242880", NO_EFFECT).at_least(1)),
+    fixed(Key::new("offsets.retention.check.interval.ms", Long, "600000",
+        "How often expired offsets are looked for.").at_least(1)),
+    fixed(Key::new("offsets.retention.minutes", Int, "10080",
+        "How long the offsets of an empty group are kept.").at_least(1)),
+    fixed(Key::new("offsets.topic.num.partitions", Int, "50",
+        "The partitions with which __consumer_offsets is created.").at_least(1)),
+    fixed(Key::new("offsets.topic.replication.factor", Short, "3",
+        "The replicas of __consumer_offsets, if there are that many brokers.").at_least(1)),
+    fixed(Key::new("offsets.topic.segment.bytes", Int, "104857600",
+        "The segment.bytes with which __consumer_offsets is created.").at_least(1)),
+    fixed(Key::new("producer.id.expiration.check.interval.ms", Int, "600000",
+        "How often expired producers are looked for.").at_least(1)),
+    dynamic(Key::new("producer.id.expiration.ms", Int, "86400000",
+        "How long a partition remembers an idle producer.").at_least(1)),
+    fixed(Key::new("queued.max.request.bytes", Long, "-1",
+        "The memory for requests being read and served; -1 for the broker's choice.")),
+    fixed(Key::new("queued.max.requests", Int, "500", NO_EFFECT).at_least(1)),
+    fixed(Key::new("replica.fetch.max.bytes", Int, "1048576", NO_EFFECT).at_least(0)),
+    fixed(Key::new("replica.lag.time.max.ms", Long, "30000", NO_EFFECT)),
+    fixed(Key::new("request.timeout.ms", Int, "30000", NO_EFFECT)),
+    fixed(Key::new("socket.listen.backlog.size", Int, "4096",
+        "The connections that may wait to be accepted.").at_least(1)),
+    fixed(Key::new("socket.receive.buffer.bytes", Int, "-1",
+        "SO_RCVBUF of client sockets; -1 leaves it to the kernel.").at_least(-1)),
+    fixed(Key::new("socket.request.max.bytes", Int, "104857600",
+        "The largest request.").at_least(1)),
+    fixed(Key::new("socket.send.buffer.bytes", Int, "-1",
+        "SO_SNDBUF of client sockets; -1 leaves it to the kernel.").at_least(-1)),
+    fixed(Key::new("transaction.max.timeout.ms", Int, "900000", NO_EFFECT).at_least(1)),
+    fixed(Key::new("transaction.state.log.min.isr", Int, "2", NO_EFFECT).at_least(1)),
+    fixed(Key::new("transaction.state.log.num.partitions", Int, "50", NO_EFFECT).at_least(1)),
+    fixed(Key::new("transaction.state.log.replication.factor", Short, "3", NO_EFFECT).at_least(1)),
+    fixed(Key::new("transactional.id.expiration.ms", Int, "604800000", NO_EFFECT).at_least(1)),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_default_obeys_its_rule() {
+        for BrokerKey { key, .. } in broker_keys() {
+            if let Some(default) = key.default {
+                assert_eq!(key.parse(default).unwrap().to_string(), default);
+            }
+        }
+    }
+
+    #[test]
+    fn only_dynamic_keys_with_valid_values_may_change_at_run_time() {
+        let check = |key: &str, value: &str| {
+            check_dynamic_broker_settings(&Settings::from([(key.into(), value.into())]), &[]).map_err(|e| e.0)
+        };
+        assert_eq!(check("log.retention.ms", "5"), Ok(()));
+        assert_eq!(check("some.plugin.key", "5"), Ok(()));
+        for key in ["log.retention.hours", "shard.count", "ssl.client.auth"] {
+            assert_eq!(check(key, "1"), Err(format!("Cannot update these configs dynamically: [{key}]")));
+        }
+        assert!(check("message.max.bytes", "-1").unwrap_err().contains("message.max.bytes: Value must be"));
+    }
+}

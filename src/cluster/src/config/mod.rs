@@ -1,0 +1,19 @@
+//! Settings as Kafka defines them: typed keys with defaults and validators ([`Key`]), the tables of topic
+//! and broker keys ([`TOPIC_KEYS`], [`broker_keys`]), and the values in force for a topic ([`TopicConfig`]).
+//!
+//! Settings are stored and sent as text. They are checked when set, and parsed again when resolved.
+
+mod broker_keys;
+mod key;
+mod resolved;
+mod topic_keys;
+
+use std::collections::BTreeMap;
+
+pub use broker_keys::{BrokerKey, broker_key, broker_keys, check_dynamic_broker_settings, is_security_key};
+pub use key::{InvalidConfig, Key, Kind, Rule, Value, split_list};
+pub use resolved::{TopicConfig, check_topic_settings};
+pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};
+
+/// Keys and their values, as somebody set them.
+pub type Settings = BTreeMap<String, String>;

@@ -1,0 +1,171 @@
+//! The cluster's metadata at one revision of the store.
+//!
+//! An [`Image`] is shared as an `Arc` and never changes once published. The next one shares all that did
+//! not change with it, so `Arc::ptr_eq` on two [`Topic`]s tells whether there is anything to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rpds::RedBlackTreeMapSync;
+use serde::{Deserialize, Serialize};
+use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
+
+use crate::config::Settings;
+
+/// The topic that holds groups and their offsets.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether Kafka reserves the topic for a coordinator, so that clients may not write to it.
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+}
+
+/// Counts the store's transactions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(pub i64);
+
+/// Names a partition for ever: a topic created again under the same name has another id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+/// Grows with every change of a partition's leader, replicas or ISR (KIP-497).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionEpoch(pub i32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+    pub partition_epoch: PartitionEpoch,
+    /// The preferred leader first.
+    pub replicas: Arc<[BrokerId]>,
+    pub isr: Arc<[BrokerId]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    /// Checked at creation: it is safe as a file name.
+    pub name: Arc<str>,
+    pub id: TopicId,
+    /// What was set on the topic itself.
+    pub settings: Settings,
+    /// By index.
+    pub partitions: Vec<Partition>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        (0..)
+            .zip(&self.partitions)
+            .map(|(index, partition)| (PartitionId { topic: self.id, index }, partition))
+    }
+
+    pub fn is_internal(&self) -> bool {
+        is_internal_topic(&self.name)
+    }
+}
+
+/// Where clients reach one listener of a broker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+/// A broker that is registered, and so taken to be alive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: BrokerId,
+    /// The revision of its registration, so it grows with each start (KIP-903).
+    pub epoch: Revision,
+    pub rack: Option<String>,
+    /// By listener name.
+    pub endpoints: BTreeMap<String, Endpoint>,
+}
+
+/// The record that a topic was deleted, which alone permits removing its logs. It is kept until every
+/// broker that held a replica has removed them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deletion {
+    /// Another topic may have this name by now: go by the id.
+    pub name: Arc<str>,
+    pub id: TopicId,
+    pub partitions: i32,
+    /// The brokers that may still hold logs.
+    pub brokers: BTreeSet<BrokerId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub revision: Revision,
+    pub cluster_id: Arc<str>,
+    pub controller: Option<BrokerId>,
+    pub brokers: Arc<BTreeMap<BrokerId, Broker>>,
+    pub deletions: Arc<BTreeMap<TopicId, Deletion>>,
+    /// Dynamic settings of single brokers and, under `None`, the dynamic defaults of all.
+    pub broker_settings: Arc<BTreeMap<Option<BrokerId>, Settings>>,
+    by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
+    by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
+    partition_count: usize,
+}
+
+impl Image {
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// Sorted by name.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    /// Over all topics.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The dynamic settings of one broker or, for `None`, the dynamic defaults.
+    pub fn dynamic_settings(&self, broker: Option<BrokerId>) -> &Settings {
+        static NONE: Settings = Settings::new();
+        self.broker_settings.get(&broker).unwrap_or(&NONE)
+    }
+
+    /// A broker's settings, strongest first: its dynamic ones, the dynamic defaults, and `from_file`.
+    pub fn setting_layers<'a>(&'a self, broker: BrokerId, from_file: &'a Settings) -> [&'a Settings; 3] {
+        [self.dynamic_settings(Some(broker)), self.dynamic_settings(None), from_file]
+    }
+
+    /// Adds a topic, or replaces the one with its id.
+    pub fn insert_topic(&mut self, topic: Topic) {
+        self.remove_topic(topic.id);
+        self.partition_count += topic.partitions.len();
+        let topic = Arc::new(topic);
+        self.by_name.insert_mut(topic.name.clone(), topic.clone());
+        self.by_id.insert_mut(topic.id, topic);
+    }
+
+    pub fn remove_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
+        let topic = self.by_id.get(&id)?.clone();
+        self.by_id.remove_mut(&id);
+        if self.topic(&topic.name).is_some_and(|named| named.id == id) {
+            self.by_name.remove_mut(&topic.name);
+        }
+        self.partition_count -= topic.partitions.len();
+        Some(topic)
+    }
+}
