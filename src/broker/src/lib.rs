@@ -1,1 +1,3 @@
 //! The broker: configuration, connections, request handlers and replicas.
+
+pub mod config;

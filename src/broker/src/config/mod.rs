@@ -1,0 +1,234 @@
+//! The broker's settings: Kafka's keys and defaults, read once at start-up into a [`Config`].
+//!
+//! The keys themselves are defined in `shardlog_cluster::config`, since the controller checks them too.
+
+mod listeners;
+pub(crate) mod properties;
+mod source;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+pub use listeners::{Address, Listener};
+use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings, split_list};
+use shardlog_cluster::{Image, Settings, Topic, TopicConfig};
+use shardlog_wire::BrokerId;
+use source::Source;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {cause}; name a properties file, or none for the defaults", file.display())]
+    Unreadable { file: PathBuf, cause: io::Error },
+    #[error("{}, {cause}", file.display())]
+    Malformed { file: PathBuf, cause: properties::BadEscape },
+    #[error(transparent)]
+    Invalid(#[from] InvalidConfig),
+}
+
+/// Each field is the key of much the same name; `docs/configuration.md` describes them.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    /// Never empty.
+    pub listeners: Vec<Listener>,
+    pub http_listener: Option<Address>,
+    /// In the order given; `None` is the affinity mask.
+    pub shard_cpus: Option<Vec<usize>>,
+    pub shard_count: Option<usize>,
+
+    pub socket_listen_backlog: u32,
+    pub socket_request_max_bytes: usize,
+    pub socket_send_buffer_bytes: Option<usize>,
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub queued_max_request_bytes: Option<usize>,
+    pub connections_max_idle: Option<Duration>,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub max_request_partitions: usize,
+
+    pub log_checkpoint_interval: Duration,
+    pub log_retention_check_interval: Duration,
+    pub log_initial_task_delay: Duration,
+    pub log_cleaner_enable: bool,
+    /// Dynamic: see [`Config::in_force`].
+    pub log_cleaner_backoff: Duration,
+    /// Dynamic: see [`Config::in_force`].
+    pub log_cleaner_dedupe_buffer_bytes: usize,
+    /// Dynamic: see [`Config::in_force`].
+    pub producer_id_expiration: Duration,
+    pub producer_id_expiration_check_interval: Duration,
+
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    pub num_partitions: i32,
+    pub default_replication_factor: i32,
+    pub groups: GroupsConfig,
+
+    /// The file and the overrides, as given.
+    pub settings: Settings,
+}
+
+/// The `group.*` and `offsets.*` keys.
+#[derive(Clone, Debug)]
+pub struct GroupsConfig {
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub max_size: usize,
+    pub coordinator_max_bytes: usize,
+    pub offset_metadata_max_bytes: usize,
+    pub offsets_commit_timeout: Duration,
+    pub offsets_retention: Duration,
+    pub offsets_retention_check_interval: Duration,
+    pub offsets_topic_partitions: i32,
+    pub offsets_topic_replication_factor: i32,
+    pub offsets_topic_segment_bytes: u64,
+}
+
+impl Config {
+    /// Reads a properties file, if there is one, and lays `overrides` over it.
+    pub fn load(file: Option<&Path>, overrides: &[(String, String)]) -> Result<Config, ConfigError> {
+        let mut settings = Settings::new();
+        if let Some(file) = file {
+            let bytes =
+                fs::read(file).map_err(|cause| ConfigError::Unreadable { file: file.into(), cause })?;
+            settings = properties::parse(&bytes)
+                .map_err(|cause| ConfigError::Malformed { file: file.into(), cause })?;
+        }
+        settings
+            .extend(overrides.iter().map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())));
+        Ok(Config::new(settings)?)
+    }
+
+    pub fn new(settings: Settings) -> Result<Config, InvalidConfig> {
+        unsupported::refuse_harmful(&settings)?;
+        for (name, text) in &settings {
+            broker_key(name).map(|known| known.key.parse(text)).transpose()?;
+        }
+        check_topic_settings(&Settings::new(), &[&settings])?;
+        let source = Source(&settings);
+        let idle = "connections.max.idle.ms";
+        Ok(Config {
+            node_id: node_id(&source)?,
+            rack: source.text("broker.rack").map(str::to_owned),
+            log_dirs: log_dirs(&source)?,
+            listeners: listeners::for_clients(&source)?,
+            http_listener: listeners::http(&source)?,
+            shard_cpus: shard_cpus(&source)?,
+            shard_count: source.optional("shard.count"),
+            socket_listen_backlog: source.number("socket.listen.backlog.size"),
+            socket_request_max_bytes: source.number("socket.request.max.bytes"),
+            socket_send_buffer_bytes: source.positive("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: source.positive("socket.receive.buffer.bytes"),
+            queued_max_request_bytes: source.positive("queued.max.request.bytes"),
+            connections_max_idle: source.positive(idle).map(|_| source.millis(idle)),
+            fetch_max_bytes: source.number("fetch.max.bytes"),
+            fetch_session_slots: source.number("max.incremental.fetch.session.cache.slots"),
+            max_request_partitions: source.number("max.request.partition.size.limit"),
+            log_checkpoint_interval: source.millis("log.flush.offset.checkpoint.interval.ms"),
+            log_retention_check_interval: source.millis("log.retention.check.interval.ms"),
+            log_initial_task_delay: source.millis("log.initial.task.delay.ms"),
+            log_cleaner_enable: source.flag("log.cleaner.enable"),
+            log_cleaner_backoff: source.millis("log.cleaner.backoff.ms"),
+            log_cleaner_dedupe_buffer_bytes: source.number("log.cleaner.dedupe.buffer.size"),
+            producer_id_expiration: source.millis("producer.id.expiration.ms"),
+            producer_id_expiration_check_interval: source.millis("producer.id.expiration.check.interval.ms"),
+            auto_create_topics: source.flag("auto.create.topics.enable"),
+            delete_topic_enable: source.flag("delete.topic.enable"),
+            num_partitions: source.number("num.partitions"),
+            default_replication_factor: source.number("default.replication.factor"),
+            groups: groups(&source)?,
+            settings: settings.clone(),
+        })
+    }
+
+    /// The keys that were set and have no meaning here.
+    pub fn ignored_keys(&self) -> Vec<&str> {
+        unsupported::ignored(&self.settings).collect()
+    }
+
+    /// This broker's settings, strongest first: dynamic, dynamic default, static.
+    pub fn layers<'a>(&'a self, image: &'a Image) -> [&'a Settings; 3] {
+        image.setting_layers(self.node_id, &self.settings)
+    }
+
+    /// What a topic's logs obey on this broker. It changes with the topic's settings and with
+    /// `image.broker_settings`. It parses text, so keep the result.
+    pub fn topic_config(&self, image: &Image, topic: &Topic) -> TopicConfig {
+        TopicConfig::resolve(&topic.settings, &self.layers(image))
+    }
+
+    /// This config with the image's dynamic settings laid over it. It parses text, so keep the result for as
+    /// long as `image.broker_settings` is the same.
+    pub fn in_force(&self, image: &Image) -> Config {
+        let merged = self.layers(image).into_iter().rev().flat_map(Settings::clone).collect();
+        // The controller checked them, but against the file of its day.
+        let config = Config::new(merged).unwrap_or_else(|_| self.clone());
+        Config { settings: self.settings.clone(), ..config }
+    }
+}
+
+/// What `shardlog serve` runs with when given nothing.
+impl Default for Config {
+    fn default() -> Config {
+        Config::new(Settings::new()).expect("the defaults are valid")
+    }
+}
+
+fn node_id(source: &Source) -> Result<BrokerId, InvalidConfig> {
+    let node: i32 = source.number("node.id");
+    match source.number("broker.id") {
+        -1 => Ok(BrokerId(node)),
+        broker if broker == node || !source.is_set("node.id") => Ok(BrokerId(broker)),
+        _ => Err(source.invalid("broker.id", &format!("node.id is {node}; set only one of the two"))),
+    }
+}
+
+fn log_dirs(source: &Source) -> Result<Vec<PathBuf>, InvalidConfig> {
+    let key = if source.0.contains_key("log.dirs") { "log.dirs" } else { "log.dir" };
+    let dirs: Vec<_> =
+        source.list(key).into_iter().filter(|dir| !dir.is_empty()).map(PathBuf::from).collect();
+    if dirs.is_empty() { Err(source.invalid(key, "name at least one directory")) } else { Ok(dirs) }
+}
+
+fn shard_cpus(source: &Source) -> Result<Option<Vec<usize>>, InvalidConfig> {
+    let Some(text) = source.text("shard.cpus") else { return Ok(None) };
+    let mut cpus = indexmap::IndexSet::new();
+    for range in split_list(text) {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match (first.trim().parse::<u16>(), last.trim().parse::<u16>()) {
+            (Ok(first), Ok(last)) if first <= last => cpus.extend((first..=last).map(usize::from)),
+            _ => return Err(source.invalid("shard.cpus", "write a list of CPU numbers, such as 0-3,8")),
+        }
+    }
+    Ok(Some(cpus.into_iter().collect()))
+}
+
+fn groups(source: &Source) -> Result<GroupsConfig, InvalidConfig> {
+    let groups = GroupsConfig {
+        initial_rebalance_delay: source.millis("group.initial.rebalance.delay.ms"),
+        min_session_timeout: source.millis("group.min.session.timeout.ms"),
+        max_session_timeout: source.millis("group.max.session.timeout.ms"),
+        coordinator_max_bytes: source.number("group.coordinator.max.bytes"),
+        max_size: source.number("group.max.size"),
+        offset_metadata_max_bytes: source.number("offset.metadata.max.bytes"),
+        offsets_commit_timeout: source.millis("offsets.commit.timeout.ms"),
+        offsets_retention: source.span("offsets.retention.minutes", Duration::from_secs(60)),
+        offsets_retention_check_interval: source.millis("offsets.retention.check.interval.ms"),
+        offsets_topic_partitions: source.number("offsets.topic.num.partitions"),
+        offsets_topic_replication_factor: source.number("offsets.topic.replication.factor"),
+        offsets_topic_segment_bytes: source.number("offsets.topic.segment.bytes"),
+    };
+    if groups.min_session_timeout > groups.max_session_timeout {
+        let why = "Value must be no more than group.max.session.timeout.ms";
+        return Err(source.invalid("group.min.session.timeout.ms", why));
+    }
+    Ok(groups)
+}
