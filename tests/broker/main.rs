@@ -1,0 +1,1 @@
+//! The built binary, tested with Rust alone. A module per behaviour; `shardlog_harness` starts the brokers.

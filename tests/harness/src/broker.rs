@@ -1,0 +1,255 @@
+//! The built `shardlog` binary as a server, on ports and in a directory of its own.
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use shardlog_kafka::Port;
+use tempfile::TempDir;
+
+use crate::{Connection, Finished, HttpReply, Metrics, Process, http, wait_until};
+
+/// A command that runs the built binary.
+pub fn shardlog() -> Command {
+    Command::new(binary())
+}
+
+fn binary() -> PathBuf {
+    // Test executables are in `target/<profile>/deps`.
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("shardlog")
+}
+
+/// `SHARDLOG_TEST_SHARDS`, or one more than there are cores.
+fn default_shard_count() -> usize {
+    match std::env::var("SHARDLOG_TEST_SHARDS") {
+        Ok(count) => count.parse().expect("SHARDLOG_TEST_SHARDS is a number"),
+        Err(_) => std::thread::available_parallelism().unwrap().get() + 1,
+    }
+}
+
+/// One broker, running or stopped. Dropping it kills the process and deletes its data.
+pub struct Broker {
+    /// First, so that the process ends before its directory and ports are given up.
+    process: Option<Process>,
+    earlier_output: String,
+    settings: BTreeMap<String, String>,
+    file: Option<PathBuf>,
+    limits: BTreeMap<String, u64>,
+    dir: TempDir,
+    port: Port,
+    http_port: Port,
+}
+
+impl Broker {
+    /// A running broker with default settings.
+    #[track_caller]
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// A running broker with these overrides.
+    #[track_caller]
+    pub fn start_with(settings: &[(&str, &str)]) -> Self {
+        let mut broker = Self::stopped();
+        for (key, value) in settings {
+            broker.set(key, value);
+        }
+        broker.launch();
+        broker
+    }
+
+    /// A broker to configure and then [`launch`](Self::launch).
+    pub fn stopped() -> Self {
+        // Beside the binary, since `/tmp` may be in memory, where nothing is ever cold.
+        let parent = binary().with_file_name("test-data");
+        std::fs::create_dir_all(&parent).unwrap();
+        let mut broker = Self {
+            process: None,
+            earlier_output: String::new(),
+            settings: BTreeMap::new(),
+            file: None,
+            limits: BTreeMap::new(),
+            dir: TempDir::with_prefix_in("broker-", parent).unwrap(),
+            port: Port::reserve().unwrap(),
+            http_port: Port::reserve().unwrap(),
+        };
+        broker.set("listeners", format!("PLAINTEXT://{}", broker.address()));
+        broker.set("http.listener", broker.http_address());
+        broker.set("log.dirs", broker.data_dir().display());
+        broker.set("shard.count", default_shard_count());
+        broker
+    }
+
+    /// Passes `--override key=value` from the next launch on.
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        self.settings.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Drops an override, also one of the four that are set by default.
+    pub fn unset(&mut self, key: &str) -> &mut Self {
+        self.settings.remove(key);
+        self
+    }
+
+    /// Passes a properties file with these contents from the next launch on.
+    pub fn set_file(&mut self, contents: impl AsRef<[u8]>) -> &mut Self {
+        let file = self.dir().join("server.properties");
+        std::fs::write(&file, contents).unwrap();
+        self.file = Some(file);
+        self
+    }
+
+    /// Sets a soft and hard limit from the next launch on. `resource` is as in prlimit(1): `nofile`, `fsize`.
+    pub fn limit(&mut self, resource: &str, value: u64) -> &mut Self {
+        self.limits.insert(resource.into(), value);
+        self
+    }
+
+    pub fn lift_limits(&mut self) -> &mut Self {
+        self.limits.clear();
+        self
+    }
+
+    /// The `shardlog serve` command that a launch runs. Give it to [`run`](crate::run) to see a start fail.
+    pub fn command(&self) -> Command {
+        let mut command = shardlog();
+        if !self.limits.is_empty() {
+            command = Command::new("prlimit");
+            command.args(self.limits.iter().map(|(resource, value)| format!("--{resource}={value}")));
+            command.arg(binary());
+        }
+        command.current_dir(self.dir()).arg("serve").args(&self.file);
+        for (key, value) in &self.settings {
+            command.arg("--override").arg(format!("{key}={value}"));
+        }
+        command
+    }
+
+    /// Starts the process, and waits until it is ready.
+    #[track_caller]
+    pub fn launch(&mut self) {
+        assert!(self.process.is_none(), "the broker is already running");
+        self.process = Some(Process::spawn(&self.command(), ""));
+        let has_http = self.settings.get("http.listener") == Some(&self.http_address());
+        wait_until("the broker to be ready", || {
+            assert_eq!(self.process().exit_status(), None, "the broker exited while starting");
+            if has_http {
+                http::get(&self.http_address(), "/health/ready").is_ok_and(|reply| reply.status == 200)
+            } else {
+                TcpStream::connect(self.address()).is_ok()
+            }
+        });
+    }
+
+    /// Sends SIGTERM, and requires exit status 0.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.process().signal(Signal::SIGTERM);
+        self.wait_for_exit().success();
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.process().signal(Signal::SIGKILL);
+        self.wait_for_exit();
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.stop();
+        self.launch();
+    }
+
+    #[track_caller]
+    pub fn kill_and_restart(&mut self) {
+        self.kill();
+        self.launch();
+    }
+
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> Finished {
+        let finished = self.process().wait();
+        self.earlier_output = self.output();
+        self.process = None;
+        finished
+    }
+
+    #[track_caller]
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the broker is running")
+    }
+
+    /// All that it has printed, over all of its launches.
+    pub fn output(&self) -> String {
+        let current = self.process.as_ref().map(|process| process.stdout() + &process.stderr());
+        self.earlier_output.clone() + &current.unwrap_or_default()
+    }
+
+    /// `127.0.0.1:port`, the same across restarts.
+    pub fn address(&self) -> String {
+        self.port.to_string()
+    }
+
+    pub fn http_address(&self) -> String {
+        self.http_port.to_string()
+    }
+
+    pub fn shard_count(&self) -> usize {
+        self.settings["shard.count"].parse().unwrap()
+    }
+
+    /// The working directory, where a test may keep files of its own.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// The default `log.dirs`.
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir().join("data")
+    }
+
+    pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
+        self.data_dir().join(format!("{topic}-{partition}"))
+    }
+
+    /// A partition's files that end in `.{extension}`, in order of offset.
+    pub fn partition_files(&self, topic: &str, partition: i32, extension: &str) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.partition_dir(topic, partition)).into_iter().flatten();
+        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        files.retain(|file| file.extension().is_some_and(|found| found == extension));
+        files.sort();
+        files
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Connection {
+        Connection::open(&self.address())
+    }
+
+    #[track_caller]
+    pub fn http_get(&self, path: &str) -> HttpReply {
+        http::get(&self.http_address(), path).unwrap()
+    }
+
+    #[track_caller]
+    pub fn metrics(&self) -> Metrics {
+        let reply = self.http_get("/metrics");
+        assert_eq!(reply.status, 200);
+        Metrics::parse(&reply.body)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let output = self.output();
+            assert!(!output.contains("panicked at"), "the broker panicked:\n{output}");
+        } else if !self.earlier_output.is_empty() {
+            eprintln!("---- the broker's earlier launches ----\n{}", self.earlier_output);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Child processes that never outlive their test, and whose output is shown when it fails.
+
+use std::io::{Seek, Write};
+use std::process::{Command, ExitStatus};
+
+use nix::sys::signal::Signal;
+use tempfile::NamedTempFile;
+
+use crate::wait_for;
+
+/// A running program. Dropping it kills the program.
+pub struct Process {
+    name: String,
+    child: shardlog_kafka::Process,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+/// What a program left behind.
+#[derive(Debug)]
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a program to its end, whatever its exit status.
+#[track_caller]
+pub fn run(command: &Command, input: impl AsRef<[u8]>) -> Finished {
+    Process::spawn(command, input).wait()
+}
+
+impl Process {
+    /// Starts a program, with `input` as all of its standard input.
+    #[track_caller]
+    pub fn spawn(command: &Command, input: impl AsRef<[u8]>) -> Self {
+        let mut stdin = tempfile::tempfile().unwrap();
+        stdin.write_all(input.as_ref()).unwrap();
+        stdin.rewind().unwrap();
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let name = command.get_program().to_string_lossy().into_owned();
+        let mut tied = tied_to_this_process(command);
+        tied.stdin(stdin).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Self { name, child: shardlog_kafka::Process::spawn(tied).unwrap(), stdout, stderr }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        read(&self.stdout)
+    }
+
+    pub fn stderr(&self) -> String {
+        read(&self.stderr)
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        assert_eq!(self.exit_status(), None, "{} has already exited", self.name);
+        self.child.signal(signal).unwrap();
+    }
+
+    /// `None` while it runs.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> Finished {
+        let status = wait_for(&format!("{} to exit", self.name), || self.exit_status());
+        Finished { status, stdout: self.stdout(), stderr: self.stderr() }
+    }
+
+    /// Sends SIGTERM and waits.
+    #[track_caller]
+    pub fn terminate(&mut self) -> Finished {
+        self.signal(Signal::SIGTERM);
+        self.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let state = self.exit_status().map_or("still running".into(), |status| status.to_string());
+            eprintln!("---- {} ({state}) ----\n{}{}", self.name, tail(&self.stdout()), tail(&self.stderr()));
+        }
+    }
+}
+
+impl Finished {
+    /// The standard output of a program that must have succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert!(self.status.success(), "{}\n{}{}", self.status, tail(&self.stdout), tail(&self.stderr));
+        self.stdout
+    }
+}
+
+/// The same command, whose process ends even if the tests are killed.
+fn tied_to_this_process(command: &Command) -> Command {
+    let mut tied = shardlog_kafka::command(command.get_program());
+    tied.args(command.get_args()).current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+    for (key, value) in command.get_envs() {
+        match value {
+            Some(value) => tied.env(key, value),
+            None => tied.env_remove(key),
+        };
+    }
+    tied
+}
+
+fn read(file: &NamedTempFile) -> String {
+    String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned()
+}
+
+fn tail(output: &str) -> String {
+    let skipped = output.lines().count().saturating_sub(60);
+    output.lines().skip(skipped).map(|line| format!("{line:.400}\n")).collect()
+}
