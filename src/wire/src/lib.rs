@@ -21,7 +21,7 @@ pub use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message,
 pub use primitives::Malformed;
 
 /// An error as the protocol names it. Success is `Ok`, never a variant.
-pub type ErrorCode = kafka_protocol::ResponseError;
+pub use kafka_protocol::ResponseError as ErrorCode;
 
 /// The wire's number for an outcome: 0 for success.
 pub fn code_of<T>(outcome: &Result<T, ErrorCode>) -> i16 {
