@@ -1,0 +1,124 @@
+//! Committing, fetching and deleting offsets.
+
+use std::collections::BTreeSet;
+
+use shardlog_wire::ErrorCode;
+
+use crate::config::{MAX_COMMIT_BYTES, MAX_TEXT_BYTES};
+use crate::groups::empty_group_bytes;
+use crate::offsets::Offsets;
+use crate::record::Record;
+use crate::writes::{BATCH_BYTES, Then};
+use crate::{Answer, Commit, CommittedOffset, Coordinator, GroupState, Name, RequestId, Topics};
+
+impl Coordinator {
+    /// The last offset that was acknowledged. One of a deleted topic is hidden at once, ahead of its tombstone.
+    pub fn offset(
+        &self,
+        group: &str,
+        topic: &str,
+        partition: i32,
+        topics: &dyn Topics,
+    ) -> Option<&CommittedOffset> {
+        let offset = self.groups.get(group)?.offsets.get(topic, partition)?;
+        (topics.id_of(topic) == Some(offset.topic_id)).then_some(offset)
+    }
+
+    /// Every [`offset`](Self::offset) of a group, in order of topic and partition.
+    pub fn offsets(
+        &self,
+        group: &str,
+        topics: &dyn Topics,
+    ) -> impl Iterator<Item = (&Name, i32, &CommittedOffset)> {
+        let by_topic = self.groups.get(group).into_iter().flat_map(|group| group.offsets.topics());
+        by_topic.flat_map(move |(topic, partitions)| {
+            let id = topics.id_of(topic);
+            let current = partitions.iter().filter(move |(_, offset)| Some(offset.topic_id) == id);
+            current.map(move |(&partition, offset)| (topic, partition, offset))
+        })
+    }
+
+    pub(crate) fn commit(&mut self, request: RequestId, id: &Name, commit: Commit) -> Result<(), ErrorCode> {
+        let Self { groups, cx, .. } = self;
+        match groups.update(id, |group| group.membership.admit_commit(&commit.caller, cx)) {
+            Some(admitted) => admitted?,
+            None if commit.caller.generation.is_some() => return Err(ErrorCode::GroupIdNotFound),
+            None => {}
+        }
+
+        let committed_ms = cx.now.unix_ms;
+        let expires_ms = commit.retention_ms.map(|retention| committed_ms.saturating_add(retention));
+        let max_metadata = cx.config.max_offset_metadata;
+        let (mut outcomes, mut records) = (Vec::new(), Vec::new());
+        for new in commit.partitions {
+            if new.metadata.len() > MAX_TEXT_BYTES || new.metadata.encode_utf16().count() > max_metadata {
+                outcomes.push(Err(ErrorCode::OffsetMetadataTooLarge));
+                continue;
+            }
+            let value = Some(CommittedOffset {
+                offset: new.offset,
+                // No stored version holds both, and no request sends both.
+                leader_epoch: new.leader_epoch.filter(|_| expires_ms.is_none()),
+                metadata: new.metadata,
+                committed_ms,
+                expires_ms,
+                topic_id: new.topic_id,
+            });
+            outcomes.push(Ok(()));
+            records.push(Record::Offset {
+                group: id.clone(),
+                topic: new.topic,
+                partition: new.partition,
+                value,
+            });
+        }
+
+        let growth = match groups.get(id) {
+            Some(group) => group.offsets.growth(&records),
+            None => empty_group_bytes(id) + Offsets::default().growth(&records),
+        };
+        if records.iter().map(Record::bytes).sum::<usize>() > MAX_COMMIT_BYTES || !cx.budget.has_room(growth)
+        {
+            return Err(ErrorCode::InvalidCommitOffsetSize);
+        }
+        let _room = (growth > 0).then(|| cx.budget.charge(growth));
+        cx.writes.push(records, Then::Reply { request, answer: Answer::Each(outcomes), _room });
+        Ok(())
+    }
+
+    pub(crate) fn delete_offsets(
+        &mut self,
+        request: RequestId,
+        id: &Name,
+        partitions: &[(Name, i32)],
+    ) -> Result<(), ErrorCode> {
+        let group = self.groups.get(id).ok_or(ErrorCode::GroupIdNotFound)?;
+        let membership = &group.membership;
+        if membership.state() != GroupState::Empty && !membership.is_of_consumers() {
+            return Err(ErrorCode::NonEmptyGroup);
+        }
+        let free = membership.unsubscribed(partitions.iter().map(|(topic, _)| topic));
+        let outcome =
+            |topic: &str| if free.contains(topic) { Ok(()) } else { Err(ErrorCode::GroupSubscribedToTopic) };
+        let answer = Answer::Each(partitions.iter().map(|(topic, _)| outcome(topic)).collect());
+
+        let doomed: BTreeSet<_> = partitions
+            .iter()
+            .filter(|(topic, partition)| {
+                outcome(topic).is_ok() && group.offsets.get(topic, *partition).is_some()
+            })
+            .collect();
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        for (topic, partition) in doomed {
+            if bytes >= BATCH_BYTES {
+                self.cx.writes.push(std::mem::take(&mut records), Then::Nothing);
+                bytes = 0;
+            }
+            let tombstone = Record::offset_tombstone(id, topic, *partition);
+            bytes += tombstone.bytes();
+            records.push(tombstone);
+        }
+        self.cx.writes.push(records, Then::Reply { request, answer, _room: None });
+        Ok(())
+    }
+}

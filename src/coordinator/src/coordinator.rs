@@ -1,0 +1,222 @@
+//! The coordinator: routes events to groups, and carries their records to the log and the outcomes back.
+
+use std::time::Instant;
+use std::vec::Drain;
+
+use shardlog_wire::{ErrorCode, TopicId};
+
+use crate::cleanup::Cleanup;
+use crate::config::MAX_TEXT_BYTES;
+use crate::groups::{Groups, empty_group_bytes};
+use crate::record::encode_batch;
+use crate::writes::{Then, Write, Writes};
+use crate::{
+    Answer, Budget, Caller, Config, Description, Effect, Event, Join, Listing, Name, Now, Reply, Request,
+    RequestId,
+};
+
+/// The cluster's topics as they are now.
+pub trait Topics {
+    fn id_of(&self, name: &str) -> Option<TopicId>;
+}
+
+/// The groups of one partition of `__consumer_offsets`. Built by a [`Loader`](crate::Loader).
+///
+/// Dropping it abandons the requests that it has not answered.
+#[derive(Debug)]
+pub struct Coordinator {
+    pub(crate) groups: Groups,
+    pub(crate) cx: Context,
+    pub(crate) cleanup: Cleanup,
+    /// The batch being appended.
+    outstanding: Vec<Write>,
+}
+
+/// All that a group needs from outside itself.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub now: Now,
+    pub config: Config,
+    pub budget: Budget,
+    pub random: fastrand::Rng,
+    pub writes: Writes,
+    effects: Vec<Effect>,
+}
+
+impl Context {
+    pub(crate) fn reply(&mut self, request: RequestId, reply: Reply) {
+        self.effects.push(Effect::Reply(request, reply));
+    }
+}
+
+impl Coordinator {
+    pub(crate) fn new(config: Config, budget: Budget, seed: u64, now: Now) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self {
+            groups: Groups::default(),
+            cx: Context { now, config, budget, random, writes: Writes::default(), effects: Vec::new() },
+            cleanup: Cleanup::default(),
+            outstanding: Vec::new(),
+        }
+    }
+
+    /// Takes a bounded amount of time: long work is cut into steps, each asked for by a deadline of now.
+    pub fn step(&mut self, event: Event, now: Now, topics: &dyn Topics) -> Drain<'_, Effect> {
+        self.cx.now = now;
+        match event {
+            Event::Request { id, group, request } => {
+                if let Err(error) = self.handle(id, &group, request) {
+                    self.cx.reply(id, Err(error));
+                }
+            }
+            Event::Committed => self.committed(),
+            Event::Rejected(error) => self.rejected(error),
+            Event::TopicsDeleted => self.cleanup.topics_deleted(),
+            Event::Tick => self.expire_members(),
+        }
+        self.schedule_expiry();
+        self.write_next_batch(topics);
+        self.cx.effects.drain(..)
+    }
+
+    /// When to send [`Event::Tick`]. Any step may change it. Without groups there is none.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let members = self.groups.next_deadline().map(|(deadline, _)| *deadline);
+        let cleanup = self.cleanup.deadline(self.cx.now.instant).filter(|_| self.outstanding.is_empty());
+        members.into_iter().chain(cleanup).min()
+    }
+
+    pub fn describe(&self, group: &str) -> Option<Description> {
+        self.groups.get(group).map(|group| group.membership.describe())
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listing> {
+        self.groups.starting_at("").map(|(_, group)| group.membership.listing())
+    }
+
+    /// On success the request has been answered, or will be.
+    fn handle(&mut self, id: RequestId, group: &Name, request: Request) -> Result<(), ErrorCode> {
+        // As in Kafka, offsets can be kept under an empty id, but nobody can join it.
+        let may_be_nameless = matches!(request, Request::Commit(_) | Request::DeleteGroup);
+        if group.len() > MAX_TEXT_BYTES || (group.is_empty() && !may_be_nameless) {
+            return Err(ErrorCode::InvalidGroupId);
+        }
+        if self.cx.writes.is_full() && !matches!(request, Request::Heartbeat(_)) {
+            return Err(ErrorCode::CoordinatorNotAvailable);
+        }
+        let Self { groups, cx, .. } = self;
+        let unknown = Err(ErrorCode::UnknownMemberId);
+        match request {
+            Request::Join(join) => self.join(id, group, join),
+            Request::Sync(sync) => {
+                groups.update(group, |group| group.membership.sync(id, sync, cx)).unwrap_or(unknown)
+            }
+            Request::Heartbeat(caller) => {
+                groups.update(group, |group| group.membership.heartbeat(&caller, cx)).unwrap_or(unknown)?;
+                cx.reply(id, Ok(Answer::Done));
+                Ok(())
+            }
+            Request::Leave(leavers) => {
+                self.leave(id, group, &leavers);
+                Ok(())
+            }
+            Request::Commit(commit) => self.commit(id, group, commit),
+            Request::DeleteOffsets(partitions) => self.delete_offsets(id, group, &partitions),
+            Request::DeleteGroup => self.delete_group(id, group),
+        }
+    }
+
+    fn join(&mut self, request: RequestId, id: &Name, join: Join) -> Result<(), ErrorCode> {
+        let Self { groups, cx, .. } = self;
+        if !(cx.config.min_session_timeout..=cx.config.max_session_timeout).contains(&join.session_timeout) {
+            return Err(ErrorCode::InvalidSessionTimeout);
+        }
+        let names = join.protocols.iter().map(|protocol| &protocol.name).chain(&join.instance_id);
+        if names.chain([&join.protocol_type, &join.client_id]).any(|name| name.len() > MAX_TEXT_BYTES) {
+            return Err(ErrorCode::InvalidRequest);
+        }
+        if groups.get(id).is_none() && join.member_id.is_none() {
+            if !cx.budget.has_room(empty_group_bytes(id)) {
+                return Err(ErrorCode::GroupMaxSizeReached);
+            }
+            groups.create_if_absent(id, &cx.budget);
+            groups.update(id, |group| group.membership.save_if_empty(cx));
+        }
+        let joined = groups.update(id, |group| match group.deleting {
+            true => Err(ErrorCode::CoordinatorNotAvailable),
+            false => group.membership.join(request, join, cx),
+        });
+        joined.unwrap_or(Err(ErrorCode::UnknownMemberId))
+    }
+
+    fn leave(&mut self, request: RequestId, id: &Name, leavers: &[Caller]) {
+        let Self { groups, cx, .. } = self;
+        if groups.update(id, |group| group.membership.leave(request, leavers, cx)).is_none() {
+            cx.reply(request, Ok(Answer::Each(vec![Err(ErrorCode::UnknownMemberId); leavers.len()])));
+        }
+    }
+
+    fn expire_members(&mut self) {
+        const GROUPS_PER_STEP: usize = 100;
+        let Self { groups, cx, .. } = self;
+        for _ in 0..GROUPS_PER_STEP {
+            let due = groups.next_deadline().filter(|(deadline, _)| *deadline <= cx.now.instant);
+            let Some((_, id)) = due.cloned() else { break };
+            groups.update(&id, |group| group.membership.expire(cx));
+        }
+    }
+
+    fn write_next_batch(&mut self, topics: &dyn Topics) {
+        while self.outstanding.is_empty() {
+            self.outstanding = match self.cx.writes.take_deletion() {
+                Some((group, request)) => vec![self.continue_deletion(group, request)],
+                None => self.continue_sweep(topics),
+            };
+            self.cx.writes.fill(&mut self.outstanding);
+            if self.outstanding.is_empty() {
+                return;
+            }
+            let mut records = self.outstanding.iter().flat_map(|write| &write.records).peekable();
+            if records.peek().is_some() {
+                self.cx.effects.push(Effect::Append(encode_batch(records, self.cx.now.unix_ms)));
+            } else {
+                self.committed();
+            }
+        }
+    }
+
+    fn committed(&mut self) {
+        for write in std::mem::take(&mut self.outstanding) {
+            for record in write.records {
+                self.groups.apply(record, &self.cx.budget);
+            }
+            self.conclude(write.then, Ok(()));
+        }
+    }
+
+    /// Later writes may build on the one that failed, so all fail, and are undone from the last to the first.
+    fn rejected(&mut self, error: ErrorCode) {
+        self.cleanup.give_up();
+        let mut failed: Vec<_> = self.outstanding.drain(..).map(|write| write.then).collect();
+        failed.extend(self.cx.writes.abandon());
+        for then in failed.into_iter().rev() {
+            self.conclude(then, Err(error));
+        }
+    }
+
+    fn conclude(&mut self, then: Then, result: Result<(), ErrorCode>) {
+        let Self { groups, cx, .. } = self;
+        match then {
+            Then::Nothing => {}
+            Then::Reply { request, answer, .. } => cx.reply(request, result.map(|()| answer)),
+            Then::ReplyAnyway(request, answer) => cx.reply(request, Ok(answer)),
+            Then::Saved(id, why) => _ = groups.update(&id, |group| group.membership.saved(why, result, cx)),
+            Then::Deleted(id, request) => {
+                groups.update(&id, |group| group.deleting = false);
+                if let Some(request) = request {
+                    cx.reply(request, result.map(|()| Answer::Done));
+                }
+            }
+        }
+    }
+}

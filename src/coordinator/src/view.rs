@@ -1,0 +1,52 @@
+//! What the coordinator shows of its groups.
+
+use bytes::Bytes;
+
+use crate::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupState {
+    Empty,
+    PreparingRebalance,
+    CompletingRebalance,
+    Stable,
+}
+
+impl GroupState {
+    /// As the protocol spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+            Self::Stable => "Stable",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listing {
+    pub group: Name,
+    pub state: GroupState,
+    /// Absent for a group that only stores offsets.
+    pub protocol_type: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    pub state: GroupState,
+    pub protocol_type: Option<Name>,
+    /// Shown only while the group is stable, like its members' metadata.
+    pub protocol: Option<Name>,
+    pub members: Vec<MemberDescription>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberDescription {
+    pub member_id: Name,
+    pub instance_id: Option<Name>,
+    pub client_id: Name,
+    pub client_host: Name,
+    pub metadata: Bytes,
+    pub assignment: Bytes,
+}
