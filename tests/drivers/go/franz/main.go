@@ -1,0 +1,100 @@
+// franz-go behind the command line of ../../README.md.
+package main
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"shardlog/drivers/lines"
+)
+
+var codecs = map[string]kgo.CompressionCodec{
+	"none":   kgo.NoCompression(),
+	"gzip":   kgo.GzipCompression(),
+	"snappy": kgo.SnappyCompression(),
+	"lz4":    kgo.Lz4Compression(),
+	"zstd":   kgo.ZstdCompression(),
+}
+
+var assignors = map[string]kgo.GroupBalancer{
+	"range":              kgo.RangeBalancer(),
+	"roundrobin":         kgo.RoundRobinBalancer(),
+	"cooperative-sticky": kgo.CooperativeStickyBalancer(),
+}
+
+func main() {
+	lines.Driver{Produce: produce, Read: read, Join: join}.Main()
+}
+
+func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
+	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
+	return lines.Must(kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap), logger)...))
+}
+
+func produce(bootstrap, topic string, partition int32, codec string, records []lines.Record) {
+	client := connect(bootstrap,
+		kgo.ProducerBatchCompression(codecs[codec]), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	defer client.Close()
+	var batch []*kgo.Record
+	for _, r := range records {
+		record := &kgo.Record{Topic: topic, Partition: partition, Timestamp: r.Timestamp, Key: r.Key, Value: r.Value}
+		for _, header := range r.Headers {
+			record.Headers = append(record.Headers, kgo.RecordHeader(header))
+		}
+		batch = append(batch, record)
+	}
+	lines.Check(client.ProduceSync(context.Background(), batch...).FirstErr())
+}
+
+func read(bootstrap, topic string, partitions, count int) {
+	starts := map[int32]kgo.Offset{}
+	for partition := range int32(partitions) {
+		starts[partition] = kgo.NewOffset().AtStart()
+	}
+	client := connect(bootstrap, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
+	defer client.Close()
+	for count > 0 {
+		count -= pollAndPrint(context.Background(), client)
+	}
+}
+
+func join(running context.Context, bootstrap, topic, group, assignor string) {
+	var held []int32
+	client := connect(bootstrap,
+		kgo.ConsumerGroup(group),
+		kgo.ConsumeTopics(topic),
+		kgo.Balancers(assignors[assignor]),
+		kgo.HeartbeatInterval(200*time.Millisecond),
+		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+			held = append(held, added[topic]...)
+			lines.PrintAssigned(held)
+		}),
+		kgo.OnPartitionsRevoked(func(_ context.Context, client *kgo.Client, revoked map[string][]int32) {
+			lines.Check(client.CommitUncommittedOffsets(context.Background()))
+			held = slices.DeleteFunc(held, func(p int32) bool { return slices.Contains(revoked[topic], p) })
+			lines.PrintAssigned(held)
+		}))
+	defer client.Close()
+	for running.Err() == nil {
+		pollAndPrint(running, client)
+	}
+}
+
+func pollAndPrint(running context.Context, client *kgo.Client) int {
+	fetches := client.PollFetches(running)
+	if running.Err() == nil {
+		lines.Check(fetches.Err())
+	}
+	fetches.EachRecord(func(r *kgo.Record) {
+		record := lines.Record{Timestamp: r.Timestamp, Key: r.Key, Value: r.Value}
+		for _, header := range r.Headers {
+			record.Headers = append(record.Headers, lines.Header(header))
+		}
+		record.Print(r.Partition, r.Offset)
+	})
+	return fetches.NumRecords()
+}

@@ -1,0 +1,165 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.Properties;
+import java.util.TreeSet;
+import java.util.concurrent.Future;
+import java.util.concurrent.Semaphore;
+import java.util.stream.IntStream;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.header.Header;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+/** The Java client behind the command line of ../README.md. It runs on every client from 1.0 on. */
+public final class Driver {
+    private static final Map<String, String> ASSIGNORS = Map.of(
+            "range", "RangeAssignor",
+            "roundrobin", "RoundRobinAssignor",
+            "cooperative-sticky", "CooperativeStickyAssignor");
+
+    private static volatile boolean stopping;
+
+    private Driver() {}
+
+    public static void main(String[] args) throws Exception {
+        Properties config = new Properties();
+        config.put("bootstrap.servers", args[1]);
+        switch (args[0]) {
+            case "produce" -> produce(config, args[2], List.of(args).subList(3, args.length));
+            case "read" -> read(config, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
+            case "join" -> join(config, args[2], args[3], args[4]);
+            default -> throw new IllegalArgumentException("unknown command " + args[0]);
+        }
+    }
+
+    private static void produce(Properties config, String topic, List<String> codecs) throws Exception {
+        List<String> lines = new String(System.in.readAllBytes(), UTF_8).lines().toList();
+        config.put("enable.idempotence", "true");
+        config.put("linger.ms", "50");
+        for (int partition = 0; partition < codecs.size(); partition++) {
+            config.put("compression.type", codecs.get(partition));
+            try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+                List<Future<?>> acks = new ArrayList<>();
+                for (String line : lines) {
+                    acks.add(producer.send(parse(topic, partition, line)));
+                }
+                for (Future<?> ack : acks) {
+                    ack.get();
+                }
+            }
+        }
+    }
+
+    private static void read(Properties config, String topic, int partitions, int count) throws Exception {
+        config.put("enable.auto.commit", "false");
+        try (var consumer = consumer(config)) {
+            consumer.assign(IntStream.range(0, partitions).mapToObj(p -> new TopicPartition(topic, p)).toList());
+            consumer.seekToBeginning(consumer.assignment());
+            for (int left = count; left > 0; ) {
+                left -= pollAndPrint(consumer);
+            }
+        }
+    }
+
+    private static void join(Properties config, String topic, String group, String assignor) throws Exception {
+        config.put("group.id", group);
+        config.put("partition.assignment.strategy", "org.apache.kafka.clients.consumer." + ASSIGNORS.get(assignor));
+        config.put("auto.offset.reset", "earliest");
+        config.put("heartbeat.interval.ms", "200");
+        config.put("session.timeout.ms", "45000");
+        Semaphore left = new Semaphore(0);
+        Thread stop = new Thread(() -> {
+            stopping = true;
+            left.acquireUninterruptibly();
+            Runtime.getRuntime().halt(0);
+        });
+        Runtime.getRuntime().addShutdownHook(stop);
+        try (var consumer = consumer(config)) {
+            consumer.subscribe(List.of(topic), new AssignmentPrinter());
+            while (!stopping) {
+                pollAndPrint(consumer);
+            }
+        } catch (Exception e) {
+            e.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        }
+        left.release();
+    }
+
+    private static KafkaConsumer<String, String> consumer(Properties config) {
+        return new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer());
+    }
+
+    /** No overload of poll is in both the oldest client and the newest. */
+    private static int pollAndPrint(KafkaConsumer<String, String> consumer) throws Exception {
+        Object polled;
+        try {
+            polled = KafkaConsumer.class.getMethod("poll", Duration.class).invoke(consumer, Duration.ofMillis(100));
+        } catch (NoSuchMethodException e) {
+            polled = KafkaConsumer.class.getMethod("poll", long.class).invoke(consumer, 100L);
+        }
+        ConsumerRecords<?, ?> records = (ConsumerRecords<?, ?>) polled;
+        records.forEach(Driver::print);
+        return records.count();
+    }
+
+    private static ProducerRecord<String, String> parse(String topic, int partition, String line) {
+        String[] words = line.split(" ", -1);
+        var record = new ProducerRecord<>(
+                topic, partition, Long.parseLong(words[0]), nullable(words[1]), nullable(words[2]));
+        for (int i = 3; i < words.length; i++) {
+            String[] header = words[i].split("=", 2);
+            record.headers().add(header[0], nullable(header[1]) == null ? null : header[1].getBytes(UTF_8));
+        }
+        return record;
+    }
+
+    private static void print(ConsumerRecord<?, ?> record) {
+        StringBuilder line = new StringBuilder("record");
+        for (Object word : new Object[] {
+            record.partition(), record.offset(), record.timestamp(), record.key(), record.value()
+        }) {
+            line.append(' ').append(word == null ? "-" : word);
+        }
+        for (Header header : record.headers()) {
+            String value = header.value() == null ? "-" : new String(header.value(), UTF_8);
+            line.append(' ').append(header.key()).append('=').append(value);
+        }
+        System.out.println(line);
+    }
+
+    private static String nullable(String word) {
+        return word.equals("-") ? null : word;
+    }
+
+    private static final class AssignmentPrinter implements ConsumerRebalanceListener {
+        private final TreeSet<Integer> held = new TreeSet<>();
+
+        @Override
+        public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
+            partitions.forEach(p -> held.add(p.partition()));
+            printHeld();
+        }
+
+        @Override
+        public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+            partitions.forEach(p -> held.remove(p.partition()));
+            printHeld();
+        }
+
+        private void printHeld() {
+            System.out.println(held.stream().map(p -> " " + p).reduce("assigned", String::concat));
+        }
+    }
+}

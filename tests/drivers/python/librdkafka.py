@@ -1,0 +1,68 @@
+"""librdkafka, through confluent-kafka, behind the command line of ../README.md."""
+
+from contextlib import closing
+
+import lines
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+
+
+def produce(bootstrap, topic, partition, codec, records):
+    producer = Producer(
+        {
+            "bootstrap.servers": bootstrap,
+            "compression.type": codec,
+            "enable.idempotence": True,
+            "linger.ms": 50,
+        }
+    )
+    producer.list_topics(topic)
+    for timestamp, key, value, headers in records:
+        producer.produce(topic, value, key, partition, check, timestamp=timestamp, headers=headers)
+    producer.flush()
+
+
+def check(error, _message):
+    if error:
+        raise KafkaException(error)
+
+
+def read(bootstrap, topic, partitions, count):
+    # The library insists on a group id, though it joins no group here.
+    with consumer(bootstrap, "unused", {"enable.auto.commit": False}) as reader:
+        reader.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in range(partitions)])
+        while count > 0:
+            count -= poll_and_print(reader)
+
+
+def join(bootstrap, topic, group, assignor):
+    assignment = lines.Assignment()
+    config = {
+        "partition.assignment.strategy": assignor,
+        "auto.offset.reset": "earliest",
+        "heartbeat.interval.ms": 200,
+    }
+    with consumer(bootstrap, group, config) as member:
+        member.subscribe(
+            [topic],
+            on_assign=lambda _, partitions: assignment.add(partitions),
+            on_revoke=lambda _, partitions: assignment.remove(partitions),
+        )
+        while not lines.stopping.is_set():
+            poll_and_print(member)
+
+
+def consumer(bootstrap, group, config):
+    return closing(Consumer({"bootstrap.servers": bootstrap, "group.id": group, "check.crcs": True} | config))
+
+
+def poll_and_print(source):
+    m = source.poll(0.1)
+    if m is None:
+        return 0
+    check(m.error(), m)
+    lines.print_record(m.partition(), m.offset(), m.timestamp()[1], m.key(), m.value(), m.headers())
+    return 1
+
+
+if __name__ == "__main__":
+    lines.main(produce, read, join)
