@@ -1,1 +1,40 @@
-//! A load generator for any Kafka broker.
+//! A load generator for any broker that speaks Kafka's protocol, from version 2.1 on.
+//!
+//! It costs far less per request than a client library, so the broker is usually the limit, and the
+//! [`Report`] says when it was not. Every reply and every batch read is checked: a run that sees
+//! something wrong gives an [`Error`] and no figures. Start at [`run`].
+
+mod audit;
+mod error;
+mod fetch;
+mod link;
+mod meter;
+mod payload;
+mod plan;
+mod produce;
+mod report;
+mod schedule;
+mod tally;
+mod topic;
+mod watch;
+mod worker;
+mod workload;
+
+pub use error::{Error, Fault, Result};
+pub use meter::Meter;
+pub use report::{Flow, Generator, Latency, Report, Usage, figure};
+pub use tally::Counts;
+pub use topic::Topic;
+pub use watch::Progress;
+pub use workload::{Acks, DEFAULT_PARTITIONS, Fetch, NewTopic, Produce, Target, Workload};
+
+const CLIENT_ID: &str = "shardlog-bench";
+
+/// Runs a workload to its end, calling `progress` about once a second.
+pub fn run(target: &Target, workload: &Workload, progress: &mut dyn FnMut(Progress)) -> Result<Report> {
+    match workload {
+        Workload::Produce(produce) => plan::produce(target, produce, None, progress),
+        Workload::EndToEnd(produce, fetch) => plan::produce(target, produce, Some(fetch), progress),
+        Workload::Consume { fetch, repeat } => plan::consume(target, fetch, *repeat, progress),
+    }
+}

@@ -1,5 +1,7 @@
 //! The command line: arguments in, text out. Each subcommand has a file.
 
+mod bench;
+
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
@@ -10,10 +12,15 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Load any Kafka broker, and measure it
+    Bench(bench::Bench),
+}
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
-        match self.command {}
+        match self.command {
+            Command::Bench(bench) => bench.run(),
+        }
     }
 }

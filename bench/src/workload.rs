@@ -1,0 +1,87 @@
+//! What to run: the settings of each workload.
+
+use std::time::Duration;
+
+use shardlog_wire::Compression;
+
+/// The cluster and topic to load, and how much of this machine to use for it.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// `host:port` of any brokers of the cluster.
+    pub bootstrap: Vec<String>,
+    pub topic: String,
+    /// Connections to each broker that leads a partition.
+    pub connections: usize,
+    pub threads: usize,
+    /// The longest that the load lasts.
+    pub duration: Duration,
+    /// How long a broker may stay silent before the run fails.
+    pub timeout: Duration,
+    /// A broker on this machine whose CPU time and memory to report.
+    pub broker_pid: Option<u32>,
+}
+
+/// The topic to create if it is missing.
+#[derive(Clone, Debug, Default)]
+pub struct NewTopic {
+    /// An existing topic must have this many. `None` takes it as it is, or creates [`DEFAULT_PARTITIONS`].
+    pub partitions: Option<i32>,
+    /// `None` leaves it to the broker.
+    pub replication_factor: Option<i16>,
+    pub configs: Vec<(String, String)>,
+}
+
+pub const DEFAULT_PARTITIONS: i32 = 16;
+
+/// Who must hold a batch before it is acknowledged. The numbers are the wire's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    None = 0,
+    Leader = 1,
+    All = -1,
+}
+
+/// How records are written.
+#[derive(Clone, Debug)]
+pub struct Produce {
+    pub new_topic: NewTopic,
+    pub record_bytes: usize,
+    /// The most that a batch holds before compression, though always one record.
+    pub batch_bytes: usize,
+    /// At a fixed rate, how long a batch waits for more records. In a closed loop batches are full.
+    pub linger: Duration,
+    pub acks: Acks,
+    pub compression: Compression,
+    /// Unanswered requests on each connection.
+    pub in_flight: usize,
+    /// Records per second; `None` is a closed loop.
+    pub rate: Option<f64>,
+    /// Stops the load early. Rounded up to whole batches.
+    pub max_records: Option<u64>,
+}
+
+/// How records are read. The defaults are those of Kafka's consumer.
+#[derive(Clone, Debug)]
+pub struct Fetch {
+    pub partition_bytes: i32,
+    pub min_bytes: i32,
+    pub max_wait: Duration,
+}
+
+impl Default for Fetch {
+    fn default() -> Self {
+        Self { partition_bytes: 1 << 20, min_bytes: 1, max_wait: Duration::from_millis(500) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Workload {
+    Produce(Produce),
+    /// Reads what the topic holds at the start: once, or over and over until the time is up.
+    Consume {
+        fetch: Fetch,
+        repeat: bool,
+    },
+    /// Writes records and reads them as they arrive.
+    EndToEnd(Produce, Fetch),
+}

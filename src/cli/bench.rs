@@ -1,0 +1,237 @@
+//! `shardlog bench`: load for any Kafka broker.
+
+mod table;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Args, Subcommand, value_parser};
+use shardlog_bench::{Acks, Fetch, NewTopic, Produce, Target, Workload};
+use shardlog_wire::Compression;
+
+const MAX_BATCH_BYTES: u64 = 100 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  # Throughput with batches of 16 KiB, then read it all back
+  shardlog bench produce --duration 5
+  shardlog bench consume
+
+  # Small requests: one record in each
+  shardlog bench produce --batch-size 0 --connections 32
+
+  # Latency from producer to consumer at 5,000 records a second
+  shardlog bench end-to-end --rate 5000 --linger-ms 0
+
+The topic and its records are kept. Remove them with `shardlog topic delete`.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Bench {
+    #[command(subcommand)]
+    workload: Kind,
+}
+
+#[derive(Subcommand)]
+enum Kind {
+    /// Write records, and time their acknowledgements
+    #[command(after_help = EXAMPLES)]
+    Produce {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        produce: ProduceArgs,
+    },
+    /// Read a topic from its start to its end
+    #[command(after_help = EXAMPLES)]
+    Consume {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        fetch: FetchArgs,
+        /// Start over at the end, until the time is up
+        #[arg(long)]
+        repeat: bool,
+    },
+    /// Write records, read them as they arrive, and time the whole way
+    #[command(after_help = EXAMPLES)]
+    EndToEnd {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        produce: ProduceArgs,
+        #[command(flatten)]
+        fetch: FetchArgs,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Run")]
+struct RunArgs {
+    /// Brokers to ask for the cluster's addresses
+    #[arg(long, alias = "broker-list", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(default_value = "127.0.0.1:9092")]
+    bootstrap_server: Vec<String>,
+    /// The topic to load
+    #[arg(long, default_value = "shardlog-bench")]
+    topic: String,
+    /// The longest that the load lasts
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    duration: Duration,
+    /// Connections to each broker
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = count(1, 100_000))]
+    connections: usize,
+    /// Threads that share the connections
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, 1024))]
+    threads: usize,
+    /// Fail if a broker is silent this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    timeout: Duration,
+    /// Report the CPU time and memory of this local process
+    #[arg(long, value_name = "PID", value_parser = value_parser!(u32).range(1..))]
+    broker_pid: Option<u32>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Print no progress
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Writing")]
+struct ProduceArgs {
+    /// The size of a record's value
+    #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = count(0, MAX_BATCH_BYTES))]
+    record_size: usize,
+    /// The most that a batch holds before compression; 0 sends each record alone
+    #[arg(long, value_name = "BYTES", default_value_t = 16384, value_parser = count(0, MAX_BATCH_BYTES))]
+    batch_size: usize,
+    /// How long a batch waits for more records
+    #[arg(long, value_name = "MS", default_value_t = 5)]
+    linger_ms: u32,
+    /// Who must hold a batch before it is acknowledged: nobody, the leader, or all in-sync replicas
+    #[arg(long, default_value = "all", value_parser = acks())]
+    acks: Acks,
+    /// The codec of the batches
+    #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codec())]
+    compression: Compression,
+    /// Unanswered requests on each connection
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = count(1, 100_000))]
+    in_flight: usize,
+    /// Records per second, each timed from when it was meant to be sent [default: a closed loop]
+    #[arg(long, alias = "throughput", value_name = "N", value_parser = positive)]
+    rate: Option<f64>,
+    /// Stop after this many records, rounded up to whole batches
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    num_records: Option<u64>,
+    /// The topic's partitions [default: those it has, or 16 if it is new]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// Replicas of a new topic [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A setting of a new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    topic_config: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading")]
+struct FetchArgs {
+    /// The most that one fetch takes from a partition
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = value_parser!(i32).range(1..))]
+    fetch_size: i32,
+    /// How much a broker gathers before it answers a fetch
+    #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = value_parser!(i32).range(0..))]
+    fetch_min_bytes: i32,
+    /// The longest that a broker waits for that much
+    #[arg(long, value_name = "MS", default_value_t = 500)]
+    fetch_max_wait_ms: u32,
+}
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        let (run, workload) = match self.workload {
+            Kind::Produce { run, produce } => (run, Workload::Produce(produce.into())),
+            Kind::Consume { run, fetch, repeat } => (run, Workload::Consume { fetch: fetch.into(), repeat }),
+            Kind::EndToEnd { run, produce, fetch } => (run, Workload::EndToEnd(produce.into(), fetch.into())),
+        };
+        let target = Target {
+            bootstrap: run.bootstrap_server,
+            topic: run.topic,
+            connections: run.connections,
+            threads: run.threads,
+            duration: run.duration,
+            timeout: run.timeout,
+            broker_pid: run.broker_pid,
+        };
+        let mut last = Default::default();
+        let report = shardlog_bench::run(&target, &workload, &mut |now| {
+            if !run.quiet {
+                let _ = writeln!(io::stderr(), "{}", table::progress(std::mem::replace(&mut last, now), now));
+            }
+        })?;
+        let text = if run.json { serde_json::to_string_pretty(&report)? } else { table::report(&report) };
+        writeln!(io::stdout(), "{text}")?;
+        Ok(report.warnings().iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?)
+    }
+}
+
+impl From<ProduceArgs> for Produce {
+    fn from(args: ProduceArgs) -> Produce {
+        Produce {
+            new_topic: NewTopic {
+                partitions: args.partitions,
+                replication_factor: args.replication_factor,
+                configs: args.topic_config,
+            },
+            record_bytes: args.record_size,
+            batch_bytes: args.batch_size,
+            linger: Duration::from_millis(args.linger_ms.into()),
+            acks: args.acks,
+            compression: args.compression,
+            in_flight: args.in_flight,
+            rate: args.rate,
+            max_records: args.num_records,
+        }
+    }
+}
+
+impl From<FetchArgs> for Fetch {
+    fn from(args: FetchArgs) -> Fetch {
+        let max_wait = Duration::from_millis(args.fetch_max_wait_ms.into());
+        Fetch { partition_bytes: args.fetch_size, min_bytes: args.fetch_min_bytes, max_wait }
+    }
+}
+
+fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("give a number from 0.001 to 1e9")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    positive(text).map(Duration::from_secs_f64)
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+}
+
+fn acks() -> impl TypedValueParser<Value = Acks> {
+    PossibleValuesParser::new(["0", "1", "all"]).map(|text| match &*text {
+        "0" => Acks::None,
+        "1" => Acks::Leader,
+        _ => Acks::All,
+    })
+}
+
+fn codec() -> impl TypedValueParser<Value = Compression> {
+    PossibleValuesParser::new(Compression::ALL.map(Compression::name))
+        .try_map(|name| name.parse::<Compression>())
+}
