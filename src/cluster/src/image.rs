@@ -10,7 +10,7 @@ use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
 
-use crate::config::Settings;
+use crate::config::{Settings, settings_bytes};
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -32,10 +32,11 @@ pub struct PartitionId {
 }
 
 /// Grows with every change of a partition's leader, replicas or ISR (KIP-497).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionEpoch(pub i32);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Also the stored form, so a new field must be optional.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
@@ -114,6 +115,7 @@ pub struct Image {
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     partition_count: usize,
+    topic_settings_bytes: usize,
 }
 
 impl Image {
@@ -139,6 +141,11 @@ impl Image {
         self.partition_count
     }
 
+    /// Over all topics.
+    pub(crate) fn topic_settings_bytes(&self) -> usize {
+        self.topic_settings_bytes
+    }
+
     /// The dynamic settings of one broker or, for `None`, the dynamic defaults.
     pub fn dynamic_settings(&self, broker: Option<BrokerId>) -> &Settings {
         static NONE: Settings = Settings::new();
@@ -154,6 +161,7 @@ impl Image {
     pub fn insert_topic(&mut self, topic: Topic) {
         self.remove_topic(topic.id);
         self.partition_count += topic.partitions.len();
+        self.topic_settings_bytes += settings_bytes(&topic.settings);
         let topic = Arc::new(topic);
         self.by_name.insert_mut(topic.name.clone(), topic.clone());
         self.by_id.insert_mut(topic.id, topic);
@@ -166,6 +174,7 @@ impl Image {
             self.by_name.remove_mut(&topic.name);
         }
         self.partition_count -= topic.partitions.len();
+        self.topic_settings_bytes -= settings_bytes(&topic.settings);
         Some(topic)
     }
 }

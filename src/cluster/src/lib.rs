@@ -1,10 +1,24 @@
 //! Cluster metadata, the controller and its store.
+//!
+//! The [`store`] holds the truth. Brokers read it as an [`Image`], and ask for changes through a
+//! [`ControllerHandle`]; only the [`ControllerService`] writes. A single node is a cluster of one.
 
 pub mod config;
+mod controller;
 mod image;
+mod record;
+mod service;
+pub mod store;
+mod view;
 
 pub use config::{Settings, TopicConfig};
+pub use controller::{
+    Alteration, Created, Edit, Growth, MAX_PARTITIONS_PER_REQUEST, NewTopic, Policy, Refusal, Resource,
+    check_topic_name, repeated,
+};
 pub use image::{
     Broker, Deletion, Endpoint, Image, OFFSETS_TOPIC, Partition, PartitionEpoch, PartitionId, Revision,
     Topic, is_internal_topic,
 };
+pub use record::Registration;
+pub use service::{ControllerHandle, ControllerService, Mode};

@@ -76,6 +76,8 @@ const fn dynamic(key: Key) -> BrokerKey {
     BrokerKey { key, dynamic: true }
 }
 
+const PARTITIONS: Rule = Rule::Between(1, crate::MAX_PARTITIONS_PER_REQUEST as i64);
+
 #[rustfmt::skip]
 static LISTED: &[BrokerKey] = &[
     // shardlog's own.
@@ -176,7 +178,7 @@ static LISTED: &[BrokerKey] = &[
     dynamic(Key::new("num.io.threads", Int, "8", NO_EFFECT).at_least(1)),
     dynamic(Key::new("num.network.threads", Int, "3", NO_EFFECT).at_least(1)),
     fixed(Key::new("num.partitions", Int, "1",
-        "The partitions of a topic created without a number.").at_least(1)),
+        "The partitions of a topic created without a number.").rule(PARTITIONS)),
     dynamic(Key::new("num.recovery.threads.per.data.dir", Int, "2", NO_EFFECT).at_least(1)),
     dynamic(Key::new("num.replica.fetchers", Int, "1", NO_EFFECT).at_least(1)),
     fixed(Key::new("offset.metadata.max.bytes", Int, "4096",
@@ -189,11 +191,11 @@ static LISTED: &[BrokerKey] = &[
     fixed(Key::new("offsets.retention.minutes", Int, "10080",
         "How long the offsets of an empty group are kept.").at_least(1)),
     fixed(Key::new("offsets.topic.num.partitions", Int, "50",
-        "The partitions with which __consumer_offsets is created.").at_least(1)),
+        "The partitions with which __consumer_offsets is created.").rule(PARTITIONS)),
     fixed(Key::new("offsets.topic.replication.factor", Short, "3",
         "The replicas of __consumer_offsets, if there are that many brokers.").at_least(1)),
     fixed(Key::new("offsets.topic.segment.bytes", Int, "104857600",
-        "The segment.bytes with which __consumer_offsets is created.").at_least(1)),
+        "The segment.bytes with which __consumer_offsets is created.").at_least(1 << 20)),
     fixed(Key::new("producer.id.expiration.check.interval.ms", Int, "600000",
         "How often expired producers are looked for.").at_least(1)),
     dynamic(Key::new("producer.id.expiration.ms", Int, "86400000",

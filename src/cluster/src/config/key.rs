@@ -92,7 +92,7 @@ impl Key {
     /// Parses `text` and checks it against the rule.
     pub fn parse(&self, text: &str) -> Result<Value, InvalidConfig> {
         let value = self.kind.parse(text.trim()).map_err(|why| self.invalid(text, why))?;
-        self.rule.check(&value).map_err(|why| self.invalid(text, &why))?;
+        self.rule.check(&value).map_err(|why| self.invalid(&value.to_string(), &why))?;
         Ok(value)
     }
 
@@ -235,7 +235,7 @@ mod tests {
             (Kind::Boolean, Rule::Any, "yes", "Expected value to be either true or false"),
             (Kind::Long, Rule::AtLeast(-1), "-2", "Value must be at least -1"),
             (Kind::Double, Rule::Between(0, 1), "1.5", "Value must be no more than 1"),
-            (Kind::List, Rule::OneOf(&["a", "b"]), "a,c", "String must be one of: a, b"),
+            (Kind::List, Rule::OneOf(&["a", "b"]), "c", "String must be one of: a, b"),
             (Kind::Int, Rule::GzipLevel, "0", "Value must be between 1 and 9 or equal to -1"),
         ] {
             assert_eq!(

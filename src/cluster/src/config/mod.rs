@@ -17,3 +17,7 @@ pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};
 
 /// Keys and their values, as somebody set them.
 pub type Settings = BTreeMap<String, String>;
+
+pub(crate) fn settings_bytes(settings: &Settings) -> usize {
+    settings.iter().map(|(key, value)| key.len() + value.len()).sum()
+}

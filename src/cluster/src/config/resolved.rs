@@ -67,7 +67,7 @@ impl TopicConfig {
         };
         TopicConfig {
             segment_bytes: optional("internal.segment.bytes")
-                .map_or(size("segment.bytes"), i64::unsigned_abs),
+                .map_or(size("segment.bytes"), |bytes| bytes.max(1) as u64),
             segment_ms: integer("segment.ms"),
             segment_jitter_ms: integer("segment.jitter.ms"),
             segment_index_bytes: size("segment.index.bytes"),

@@ -107,7 +107,7 @@ pub static TOPIC_KEYS: &[TopicKey] = &[
         "The bytes of log between two index entries.").at_least(0),
         &[same("log.index.interval.bytes")]),
     topic(Key::optional("internal.segment.bytes", Int,
-        "Replaces segment.bytes, and may be tiny. For tests.").at_least(1), &[]),
+        "Replaces segment.bytes, and may be tiny. For tests."), &[]),
     topic(Key::new("leader.replication.throttled.replicas", List, "", NO_EFFECT).rule(Rule::Replicas), &[]),
     topic(Key::new("local.retention.bytes", Long, "-2", NO_EFFECT).at_least(-2),
         &[same("log.local.retention.bytes")]),

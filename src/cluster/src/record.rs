@@ -1,0 +1,108 @@
+//! The store's keys and their JSON values.
+//!
+//! The version is the keys' first part. Within a version, values only gain optional fields, and readers
+//! skip the keys and fields that they do not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shardlog_wire::{BrokerId, TopicId};
+
+use crate::{Endpoint, PartitionId, Settings, Topic};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    /// The cluster id.
+    Cluster,
+    /// The controller's broker id, under its lease.
+    Controller,
+    /// A [`Registration`], under the broker's lease.
+    Broker(BrokerId),
+    /// Dynamic settings of one broker, or the defaults of all.
+    BrokerSettings(Option<BrokerId>),
+    /// A [`TopicRecord`].
+    Topic(TopicId),
+    /// A `Partition`. It counts only once its topic's record covers its index.
+    Partition(PartitionId),
+    /// A [`DeletionRecord`].
+    Deletion(TopicId),
+    /// The first producer id that was never handed out.
+    ProducerIds,
+}
+
+impl Key {
+    pub fn parse(text: &str) -> Option<Key> {
+        let broker = |id: &str| id.parse().ok().map(BrokerId);
+        Some(match text.split('/').collect::<Vec<_>>()[..] {
+            ["v1", "cluster"] => Key::Cluster,
+            ["v1", "controller"] => Key::Controller,
+            ["v1", "brokers", id] => Key::Broker(broker(id)?),
+            ["v1", "broker-settings", "default"] => Key::BrokerSettings(None),
+            ["v1", "broker-settings", id] => Key::BrokerSettings(Some(broker(id)?)),
+            ["v1", "topics", id] => Key::Topic(id.parse().ok()?),
+            ["v1", "partitions", topic, index] => {
+                Key::Partition(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
+            }
+            ["v1", "deletions", id] => Key::Deletion(id.parse().ok()?),
+            ["v1", "producer-ids"] => Key::ProducerIds,
+            _ => return None,
+        })
+    }
+
+    /// What the keys of a topic's partitions start with.
+    pub fn partitions_of(topic: TopicId) -> String {
+        format!("v1/partitions/{topic}/")
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Key::Cluster => write!(f, "v1/cluster"),
+            Key::Controller => write!(f, "v1/controller"),
+            Key::Broker(id) => write!(f, "v1/brokers/{id}"),
+            Key::BrokerSettings(None) => write!(f, "v1/broker-settings/default"),
+            Key::BrokerSettings(Some(id)) => write!(f, "v1/broker-settings/{id}"),
+            Key::Topic(id) => write!(f, "v1/topics/{id}"),
+            Key::Partition(id) => write!(f, "{}{}", Key::partitions_of(id.topic), id.index),
+            Key::Deletion(id) => write!(f, "v1/deletions/{id}"),
+            Key::ProducerIds => write!(f, "v1/producer-ids"),
+        }
+    }
+}
+
+/// What a broker tells the cluster about itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Registration {
+    pub rack: Option<String>,
+    /// By listener name.
+    pub endpoints: BTreeMap<String, Endpoint>,
+}
+
+/// Written after the partitions that it counts, so that a change too large for one transaction still
+/// appears all at once.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TopicRecord {
+    pub name: Arc<str>,
+    pub partitions: usize,
+    pub settings: Settings,
+}
+
+impl TopicRecord {
+    pub fn of(topic: &Topic) -> TopicRecord {
+        TopicRecord {
+            name: topic.name.clone(),
+            partitions: topic.partitions.len(),
+            settings: topic.settings.clone(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeletionRecord {
+    pub name: Arc<str>,
+    pub partitions: i32,
+    pub brokers: BTreeSet<BrokerId>,
+}

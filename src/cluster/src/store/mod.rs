@@ -1,0 +1,101 @@
+//! Where the cluster's metadata is kept: keys with revisions, compare-and-set transactions, watches and
+//! leases.
+//!
+//! [`Store`] promises no more than etcd does, and [`EmbeddedStore`] enforces etcd's limits, so that the
+//! same controller runs over either.
+
+mod embedded;
+
+use std::future::Future;
+use std::time::Duration;
+
+pub use embedded::EmbeddedStore;
+use tokio::sync::mpsc;
+
+use crate::Revision;
+
+/// The most guards, and the most operations, in one transaction.
+pub const MAX_TXN_OPS: usize = 128;
+/// The most bytes of keys and values in one transaction. etcd takes 1.5 MiB, with its framing.
+pub const MAX_TXN_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another writer changed {0}")]
+    Conflict(String),
+    #[error("a transaction is over the store's limits")]
+    TooLarge,
+    #[error("the value of {key} cannot be read: {cause}")]
+    Unreadable { key: String, cause: String },
+    /// A write that fails so may or may not have happened.
+    #[error("{0}")]
+    Failed(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// Keys put under a lease vanish with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease(pub i64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub created: Revision,
+    pub modified: Revision,
+}
+
+/// A condition on a key. Both revisions of a key that does not exist are 0.
+#[derive(Clone, Debug)]
+pub enum Guard {
+    Created(String, Revision),
+    Modified(String, Revision),
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Put { key: String, value: Vec<u8>, lease: Option<Lease> },
+    Delete(String),
+    DeletePrefix(String),
+}
+
+impl Op {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Op::Put { key, value, .. } => key.len() + value.len(),
+            Op::Delete(key) | Op::DeletePrefix(key) => key.len(),
+        }
+    }
+}
+
+/// Operations that happen together, at one revision, if all the guards hold.
+#[derive(Clone, Debug, Default)]
+pub struct Txn {
+    pub guards: Vec<Guard>,
+    pub ops: Vec<Op>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Put(Entry),
+    Delete(String),
+}
+
+/// The events of whole transactions, in order, up to `revision`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub revision: Revision,
+    pub events: Vec<Event>,
+}
+
+pub trait Store {
+    /// Everything in the store as puts, and every change after them. The store ends a watch that falls
+    /// behind or may have missed something: then watch again.
+    fn watch(&self) -> impl Future<Output = Result<(Changes, mpsc::Receiver<Changes>), StoreError>> + Send;
+
+    /// Runs transactions in order. On success all are durable, and the last one's revision is returned.
+    /// On failure, or if the future is dropped, any number of them from the first may have happened.
+    fn commit(&self, txns: Vec<Txn>) -> impl Future<Output = Result<Revision, StoreError>> + Send;
+
+    /// A lease that lasts while this process does, and at most `ttl` longer.
+    fn lease(&self, ttl: Duration) -> impl Future<Output = Result<Lease, StoreError>> + Send;
+}
