@@ -1,1 +1,28 @@
-//! The thread-per-core runtime.
+//! The thread-per-core runtime. It knows nothing of Kafka.
+//!
+//! A shard is a thread pinned to one CPU that runs one executor and owns one state value. Shards
+//! share nothing and talk by mailbox; start at [`Shards`]. Nothing may block a shard: slow system
+//! calls go to its [`ring`], or to a [`Pool`] of ordinary threads.
+//!
+//! This is the only crate that names `glommio` or `io-uring`, and the only one with `unsafe`.
+#![allow(unsafe_code)]
+
+mod buffer;
+pub mod fs;
+pub mod host;
+mod mailbox;
+mod placement;
+mod pool;
+pub mod ring;
+mod runtime;
+mod signal;
+mod socket;
+pub mod task;
+
+pub use buffer::{Budget, Buffer, Permit};
+pub use mailbox::{Peers, Shards};
+pub use placement::{Affinity, Placement, ShardId};
+pub use pool::{Pace, Pool};
+pub use runtime::StartError;
+pub use signal::Signal;
+pub use socket::{FileRange, Outbound, Socket};

@@ -1,0 +1,146 @@
+//! Receive buffers, and the budgets that bound them.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// An amount of something scarce, handed out in the order asked for.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    free: Arc<Semaphore>,
+    total: u32,
+}
+
+/// A part of a [`Budget`], given back when dropped, on any thread.
+#[derive(Debug)]
+pub struct Permit(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
+
+impl Budget {
+    pub fn new(total: usize) -> Self {
+        let total = u32::try_from(total).unwrap_or(u32::MAX);
+        Self { free: Arc::new(Semaphore::new(total as usize)), total }
+    }
+
+    /// Waits for `amount`, or for all of the budget if that is less. Cancelling gives up the turn.
+    pub async fn take(&self, amount: usize) -> Permit {
+        let amount = amount.min(self.total as usize) as u32;
+        Permit(self.free.clone().acquire_many_owned(amount).await.expect("a budget is never closed"))
+    }
+
+    pub fn try_take(&self, amount: usize) -> Option<Permit> {
+        self.free.clone().try_acquire_many_owned(u32::try_from(amount).ok()?).ok().map(Permit)
+    }
+}
+
+/// Allocations come in powers of two between these sizes. Larger ones are not kept.
+const SMALLEST: usize = 128 << 10;
+const LARGEST: usize = 2 << 20;
+const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+/// What a thread keeps of each size.
+const SPARE_BYTES: usize = 8 << 20;
+
+thread_local! {
+    // Last in, first out: the buffer just freed is the one still in the CPU's cache, and unlike a
+    // fresh allocation it takes no page faults.
+    static SPARES: RefCell<[Vec<Vec<u8>>; CLASSES]> = RefCell::default();
+}
+
+fn class_of(size: usize) -> usize {
+    (size / SMALLEST).ilog2() as usize
+}
+
+/// Room to receive a fixed number of bytes.
+#[derive(Debug)]
+pub struct Buffer {
+    memory: Vec<u8>,
+    filled: usize,
+    capacity: usize,
+    _permit: Option<Permit>,
+}
+
+impl Buffer {
+    /// `permit` is given back with the memory.
+    pub fn new(capacity: usize, permit: Option<Permit>) -> Self {
+        let size = if capacity > LARGEST { capacity } else { capacity.next_power_of_two().max(SMALLEST) };
+        let spare = (size <= LARGEST).then(|| SPARES.with_borrow_mut(|spares| spares[class_of(size)].pop()));
+        Self {
+            memory: spare.flatten().unwrap_or_else(|| vec![0; size]),
+            filled: 0,
+            capacity,
+            _permit: permit,
+        }
+    }
+
+    #[inline]
+    pub fn filled(&self) -> usize {
+        self.filled
+    }
+
+    #[inline]
+    pub fn unfilled(&mut self) -> &mut [u8] {
+        &mut self.memory[self.filled..self.capacity]
+    }
+
+    /// Counts the first `count` unfilled bytes as filled.
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        self.filled += count;
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.unfilled()[..bytes.len()].copy_from_slice(bytes);
+        self.advance(bytes.len());
+    }
+
+    /// The filled part. A few bytes are copied, so that they do not hold a whole buffer.
+    pub fn freeze(self) -> Bytes {
+        if self.filled < self.memory.len() / 8 {
+            Bytes::copy_from_slice(self.as_ref())
+        } else {
+            Bytes::from_owner(self)
+        }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory[..self.filled]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let size = self.memory.len();
+        if size <= LARGEST {
+            // Fails only while the thread exits, and then the memory is simply freed.
+            let _ = SPARES.try_with(|spares| {
+                let spares = &mut spares.borrow_mut()[class_of(size)];
+                if (spares.len() + 1) * size <= SPARE_BYTES {
+                    spares.push(std::mem::take(&mut self.memory));
+                }
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_and_budget_come_back_with_the_last_slice() {
+        let budget = Budget::new(10);
+        let mut buffer = Buffer::new(200_000, budget.try_take(10));
+        let address = buffer.unfilled().as_ptr();
+        buffer.push(&[1; 200_000]);
+        let slice = buffer.freeze().slice(5..10);
+        assert!(budget.try_take(1).is_none());
+
+        drop(slice);
+        assert!(budget.try_take(10).is_some());
+        assert_eq!(Buffer::new(250_000, None).unfilled().as_ptr(), address);
+    }
+}

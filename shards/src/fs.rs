@@ -1,0 +1,160 @@
+//! File operations that the standard library lacks. Each says whether a shard may call it.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use nix::errno::Errno;
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+
+/// The kernel's limit on the parts of one vectored call.
+const MAX_PARTS: usize = 1024;
+static PAGE_BYTES: LazyLock<u64> = LazyLock::new(|| crate::host::page_bytes() as u64);
+
+/// Writes all of `parts` to the page cache; none of it is durable on return. Shards call this: it
+/// waits for the disk only when too much is dirty, which write-behind prevents.
+pub fn write_all_at(file: &File, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
+    IoSlice::advance_slices(&mut parts, 0);
+    while !parts.is_empty() {
+        match nix::sys::uio::pwritev(file, &parts[..parts.len().min(MAX_PARTS)], position as i64) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => {
+                position += written as u64;
+                IoSlice::advance_slices(&mut parts, written);
+            }
+            Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Fills `into` from the page cache, or fails with `WouldBlock`. Never waits for the disk.
+pub fn read_cached_at(file: &File, into: &mut [u8], position: u64) -> io::Result<()> {
+    let part = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    // SAFETY: `part` describes `into`, which is ours alone and writable for the whole call.
+    let read = unsafe { libc::preadv2(file.as_raw_fd(), &part, 1, position as i64, libc::RWF_NOWAIT) };
+    match Errno::result(read) {
+        Ok(read) if read as usize == into.len() => Ok(()),
+        Err(Errno::EOPNOTSUPP) if fstatfs(file)?.filesystem_type() == TMPFS_MAGIC => {
+            file.read_exact_at(into, position)
+        }
+        Ok(_) | Err(Errno::EAGAIN | Errno::EINTR | Errno::EOPNOTSUPP) => {
+            Err(io::ErrorKind::WouldBlock.into())
+        }
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Whether a range can be sent without waiting for the disk. Never waits for it itself.
+pub fn is_cached(file: &File, position: u64, len: usize) -> bool {
+    const SAMPLE_EVERY: usize = 128 << 10;
+    let readable = |at| read_cached_at(file, &mut [0], at).is_ok();
+    let Some(last) = (len as u64).checked_sub(1).map(|span| position + span) else { return true };
+    let pages = last / *PAGE_BYTES - position / *PAGE_BYTES + 1;
+    let present = match cached_pages(file, position, len) {
+        Some(cached) => cached >= pages,
+        None => (position..last).step_by(SAMPLE_EVERY).all(readable),
+    };
+    // A page that is still being read counts as present, and the last is the last to arrive.
+    present && readable(last)
+}
+
+/// `cachestat(2)`; `None` before Linux 6.5.
+fn cached_pages(file: &File, position: u64, len: usize) -> Option<u64> {
+    const SYS_CACHESTAT: libc::c_long = 451;
+    let (range, mut counts) = ([position, len as u64], [0u64; 5]);
+    // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`, two and five 64-bit
+    // fields, and outlive the call. The number is the same on every architecture that Rust targets.
+    let status =
+        unsafe { libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
+    (status == 0).then_some(counts[0])
+}
+
+/// Brings a range into the page cache without copying it. Blocks.
+pub fn load(file: &File, position: u64, len: usize) -> io::Result<()> {
+    static SINK: LazyLock<Option<File>> =
+        LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
+    let sink = SINK.as_ref().ok_or_else(|| io::Error::other("cannot open /dev/null"))?;
+    let (mut at, end) = (position as i64, (position + len as u64) as i64);
+    while at < end {
+        let left = (end - at) as usize;
+        match nix::sys::sendfile::sendfile(sink, file, Some(&mut at), left) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(())
+}
+
+/// Makes everything on the file system that holds `file` durable. Blocks.
+pub fn sync_file_system(file: &File) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(file)?)
+}
+
+/// The total and the available bytes of the file system that holds `path`. Blocks.
+pub fn space(path: &std::path::Path) -> io::Result<(u64, u64)> {
+    let stats = nix::sys::statvfs::statvfs(path)?;
+    Ok((stats.blocks() * stats.fragment_size(), stats.blocks_available() * stats.fragment_size()))
+}
+
+/// The start of a file, mapped read-only. Holds no descriptor.
+#[derive(Debug)]
+pub struct Mapping(memmap2::Mmap);
+
+impl Mapping {
+    /// Maps and reads in the first `len` bytes. Blocks.
+    ///
+    /// Those bytes must not be changed or cut off while the mapping lives: replace such a file by
+    /// renaming another over it.
+    pub fn new(file: &File, len: usize) -> io::Result<Self> {
+        if file.metadata()?.len() < len as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        // SAFETY: the file is long enough, and stays so: it lies in a directory that this process
+        // has locked, and the process keeps to the rule above.
+        unsafe { memmap2::MmapOptions::new().len(len).populate().map(file) }.map(Self)
+    }
+
+    /// Whether reading it now would not wait for the disk. Never waits for it itself.
+    pub fn is_resident(&self) -> bool {
+        let mut pages = [0u8; 1024];
+        self.0.chunks(pages.len() * *PAGE_BYTES as usize).all(|chunk| {
+            // SAFETY: `chunk` is mapped and starts on a page, and `pages` has a byte for each of its pages.
+            let status =
+                unsafe { libc::mincore(chunk.as_ptr().cast_mut().cast(), chunk.len(), pages.as_mut_ptr()) };
+            status == 0
+                && pages[..chunk.len().div_ceil(*PAGE_BYTES as usize)].iter().all(|page| page & 1 == 1)
+        })
+    }
+}
+
+impl Deref for Mapping {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_parts_than_one_call_takes_are_all_written_and_then_cached() {
+        let file = tempfile::tempfile().unwrap();
+        let bytes: Vec<u8> = (0..30_000).map(|i| i as u8).collect();
+        write_all_at(&file, &mut bytes.chunks(10).map(IoSlice::new).collect::<Vec<_>>(), 5).unwrap();
+
+        load(&file, 5, bytes.len()).unwrap();
+        let mapping = Mapping::new(&file, 30_005).unwrap();
+        assert!(mapping.is_resident() && mapping[5..] == bytes);
+        assert!(!is_cached(&file, 5, bytes.len() + 1), "past the end");
+        assert!(Mapping::new(&file, 30_006).is_err());
+    }
+}

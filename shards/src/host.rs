@@ -1,0 +1,53 @@
+//! What the machine allows this process: CPUs and descriptors.
+
+use std::io;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+
+/// The CPUs in the calling thread's affinity mask, in order.
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let mask = sched_getaffinity(Pid::from_raw(0))?;
+    Ok((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect())
+}
+
+/// Keeps the calling thread, and those it starts, on `cpus`.
+pub fn confine_to(cpus: &[usize]) -> io::Result<()> {
+    let mut mask = CpuSet::new();
+    for &cpu in cpus {
+        mask.set(cpu)?;
+    }
+    Ok(sched_setaffinity(Pid::from_raw(0), &mask)?)
+}
+
+/// Raises the soft limit on descriptors to the hard one, and returns it.
+pub fn raise_descriptor_limit() -> io::Result<usize> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    // An unlimited hard limit is above what the kernel grants (fs.nr_open).
+    let raised = [hard, hard.min(1 << 20)]
+        .into_iter()
+        .find(|&to| setrlimit(Resource::RLIMIT_NOFILE, to, hard).is_ok());
+    Ok(raised.unwrap_or(soft) as usize)
+}
+
+/// Makes a write past the limit on file size fail with an error, rather than end the process.
+pub fn survive_file_size_limit() {
+    // SAFETY: ignoring a signal installs no handler, so no code runs in a signal's context.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+}
+
+/// The amount of dirty page cache at which the kernel starts writing back by itself. From about
+/// one and a half times this, it puts writers to sleep.
+pub fn dirty_background_bytes() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    let pages = counters.lines().find_map(|line| line.strip_prefix("nr_dirty_background_threshold "))?;
+    Some(pages.parse::<u64>().ok()? * page_bytes() as u64)
+}
+
+pub(crate) fn page_bytes() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .map_or(4096, |bytes| bytes as usize)
+}

@@ -1,0 +1,181 @@
+//! A second io_uring on each shard, for the file operations that glommio lacks.
+//!
+//! Each runs in a kernel worker on the shard's CPU. Glommio cannot wait on another ring, so each is
+//! linked to a one-byte send on a socket that it can wait on. Dropping a future does not stop its
+//! operation.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+
+use futures_channel::oneshot;
+use futures_lite::AsyncReadExt;
+use io_uring::types::{Fd, FsyncFlags};
+use io_uring::{IoUring, opcode, squeue};
+use slab::Slab;
+
+use crate::{Budget, Permit, task};
+
+/// The most operations under way on one shard. Each takes two entries.
+const OPERATIONS: u32 = 32;
+const BELL: u64 = u64::MAX;
+static BELL_BYTE: u8 = 0;
+
+struct Ring {
+    ring: RefCell<IoUring>,
+    bell: UnixStream,
+    room: Budget,
+    operations: RefCell<Slab<Operation>>,
+}
+
+struct Operation {
+    done: oneshot::Sender<i32>,
+    /// A worker looks the descriptor up only when it starts, so it must stay open until the end.
+    _file: Box<dyn AsFd>,
+    _room: Permit,
+}
+
+thread_local! {
+    static RING: RefCell<Option<Rc<Ring>>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn install(cpu: usize) -> io::Result<()> {
+    let ring = IoUring::new(2 * OPERATIONS)?;
+    // SAFETY: a CPU set is plain bits, for which all zeros means empty.
+    let mut cpus: libc::cpu_set_t = unsafe { std::mem::zeroed() };
+    // SAFETY: this only sets a bit; the shard is pinned to `cpu`, so that is within the set's size.
+    unsafe { libc::CPU_SET(cpu, &mut cpus) };
+    // Kernels before 5.14 cannot confine the workers, and work without.
+    drop(ring.submitter().register_iowq_aff(&cpus));
+
+    let (bell, ear) = UnixStream::pair()?;
+    // SAFETY: `into_raw_fd` gives up the only owner of this open socket. Glommio's stream needs no
+    // more of it than `recv` and `poll`, and its Unix stream cannot be made from a descriptor.
+    let ear = unsafe { glommio::net::TcpStream::from_raw_fd(ear.into_raw_fd()) };
+    let room = Budget::new(OPERATIONS as usize);
+    let ring = Rc::new(Ring { ring: ring.into(), bell, room, operations: RefCell::default() });
+    RING.set(Some(ring.clone()));
+    task::spawn(async move { ring.reap(ear).await.expect("the shard's file ring failed") });
+    Ok(())
+}
+
+impl Ring {
+    async fn reap(&self, mut ear: glommio::net::TcpStream) -> io::Result<()> {
+        let (mut rung, mut reaped) = (0, 0);
+        loop {
+            rung += ear.read(&mut [0; 2 * OPERATIONS as usize]).await?;
+            let mut ring = self.ring.borrow_mut();
+            loop {
+                for completion in ring.completion().filter(|completion| completion.user_data() != BELL) {
+                    let operation = self.operations.borrow_mut().remove(completion.user_data() as usize);
+                    let _ = operation.done.send(completion.result());
+                    reaped += 1;
+                }
+                if reaped >= rung {
+                    break;
+                }
+                // The operation has ended, so its completion is only moments behind the bell.
+                enter(&ring, 1)?;
+            }
+        }
+    }
+}
+
+fn enter(ring: &IoUring, completions: usize) -> io::Result<()> {
+    loop {
+        match ring.submit_and_wait(completions) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+/// `entry` must name no memory.
+async fn run(file: impl AsFd + 'static, entry: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<()> {
+    let ring = RING.with_borrow(Clone::clone).expect("only a shard has a ring");
+    let (done, result) = oneshot::channel();
+    let _room = ring.room.take(1).await;
+    let entry = entry(Fd(file.as_fd().as_raw_fd()));
+    let key = ring.operations.borrow_mut().insert(Operation { done, _file: Box::new(file), _room });
+    let entries = [
+        // A hard link rings the bell even if the operation fails.
+        entry.user_data(key as u64).flags(squeue::Flags::IO_HARDLINK),
+        opcode::Send::new(Fd(ring.bell.as_raw_fd()), &BELL_BYTE, 1).build().user_data(BELL),
+    ];
+    {
+        let mut ring = ring.ring.borrow_mut();
+        // SAFETY: the only memory that the entries name is a static, and their descriptors stay
+        // open: the file in `operations` until it is reaped, the bell as long as the thread.
+        unsafe { ring.submission().push_multiple(&entries) }.expect("a permit stands for two entries");
+        enter(&ring, 0)?;
+    }
+    match result.await.expect("the ring outlives its operations") {
+        0.. => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(-errno)),
+    }
+}
+
+/// Makes what has been written to `file` durable (`fdatasync`).
+pub async fn sync(file: impl AsFd + 'static) -> io::Result<()> {
+    run(file, |fd| opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()).await
+}
+
+/// Starts writing a range to the disk, and returns once the disk's queue has taken all of it.
+///
+/// This promises nothing about durability. It does not wait for the outcome, because that would
+/// take a write error away from the next [`sync`].
+pub async fn write_behind(file: impl AsFd + 'static, position: u64, len: u32) -> io::Result<()> {
+    let start =
+        |fd| opcode::SyncFileRange::new(fd, len).offset(position).flags(libc::SYNC_FILE_RANGE_WRITE).build();
+    run(file, start).await
+}
+
+/// Allocates disk space for a range, leaving the file's size as it is.
+pub async fn reserve(file: impl AsFd + 'static, position: u64, len: u64) -> io::Result<()> {
+    run(file, |fd| opcode::Fallocate::new(fd, len).offset(position).mode(libc::FALLOC_FL_KEEP_SIZE).build())
+        .await
+}
+
+/// Starts reading a range into the page cache.
+pub async fn read_ahead(file: impl AsFd + 'static, position: u64, len: u32) -> io::Result<()> {
+    run(file, |fd| opcode::Fadvise::new(fd, len.into(), libc::POSIX_FADV_WILLNEED).offset(position).build())
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::fs::MetadataExt;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::mailbox::tests::on_shard;
+
+    #[test]
+    fn operations_complete_and_reserving_keeps_the_size() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(b"data").unwrap();
+        let file = Arc::new(file);
+        let shared = file.clone();
+        on_shard(|| async move {
+            for _ in 0..3 * OPERATIONS {
+                let synced = sync(shared.clone());
+                task::spawn(async { synced.await.unwrap() });
+            }
+            reserve(shared.clone(), 0, 1 << 20).await.unwrap();
+            write_behind(shared.clone(), 0, 4).await.unwrap();
+            read_ahead(shared.clone(), 0, 4).await.unwrap();
+            sync(shared).await.unwrap();
+        });
+        let metadata = file.metadata().unwrap();
+        assert_eq!((metadata.len(), metadata.blocks() * 512 >= 1 << 20), (4, true));
+    }
+
+    #[test]
+    fn a_failed_operation_reports_its_error() {
+        let error = on_shard(|| sync(UnixStream::pair().unwrap().0)).unwrap_err();
+        assert_eq!(error.raw_os_error(), Some(libc::EINVAL));
+    }
+}

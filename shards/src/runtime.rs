@@ -1,0 +1,97 @@
+//! Starts a shard's thread and executor, and explains why it could not.
+
+use std::io;
+use std::sync::mpsc;
+
+use glommio::{LocalExecutor, LocalExecutorBuilder};
+use io_uring::{IoUring, Probe, opcode};
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::ShardId;
+
+/// What glommio demands of `RLIMIT_MEMLOCK`.
+const MEMLOCK_BYTES: u64 = 512 << 10;
+/// The least that glommio accepts. File data never passes through its registered buffers.
+const IO_MEMORY_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "io_uring is not available ({0}); use Linux 5.8 or later, set the sysctl \
+         kernel.io_uring_disabled=0, and in a container allow the io_uring system calls"
+    )]
+    NoIoUring(io::Error),
+    #[error(
+        "the limit on locked memory is {0} KiB, and io_uring needs 512 KiB for each shard; \
+         raise it with `ulimit -l` or LimitMEMLOCK="
+    )]
+    Memlock(u64),
+    #[error(
+        "shard {shard} cannot start on CPU {cpu} ({cause}); check shard.cpus, and the limits on \
+         locked memory (`ulimit -l`) and open files (`ulimit -n`)"
+    )]
+    Shard { shard: ShardId, cpu: usize, cause: String },
+}
+
+/// Glommio panics where the kernel lacks something, so ask first.
+pub(crate) fn probe_kernel() -> Result<(), StartError> {
+    if let Ok((soft, _)) = getrlimit(Resource::RLIMIT_MEMLOCK)
+        && soft < MEMLOCK_BYTES
+    {
+        return Err(StartError::Memlock(soft >> 10));
+    }
+    let mut probe = Probe::new();
+    IoUring::new(2)
+        .and_then(|ring| ring.submitter().register_probe(&mut probe))
+        .map_err(StartError::NoIoUring)?;
+    // Tee is the operation that Linux 5.8 added.
+    if !probe.is_supported(opcode::Tee::CODE) {
+        return Err(StartError::NoIoUring(io::Error::other("the kernel is too old")));
+    }
+    Ok(())
+}
+
+/// Runs `main` on a new shard. The receiver yields one value: whether the shard started.
+pub(crate) fn spawn<F: Future<Output = ()>>(
+    shard: ShardId,
+    cpu: usize,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> mpsc::Receiver<Result<(), StartError>> {
+    let (started, outcome) = mpsc::channel();
+    let failed = move |cause: String| Err(StartError::Shard { shard, cpu, cause });
+    let report = started.clone();
+    let thread = std::thread::Builder::new().name(format!("shard-{shard}")).spawn(move || {
+        let _guard = AbortOnPanic;
+        match executor(cpu) {
+            Err(cause) => drop(report.send(failed(cause))),
+            Ok(executor) => executor.run(async {
+                let ring = crate::ring::install(cpu);
+                let usable = ring.is_ok();
+                drop(report.send(ring.or_else(|error| failed(error.to_string()))));
+                if usable {
+                    main().await;
+                }
+            }),
+        }
+    });
+    if let Err(error) = thread {
+        drop(started.send(failed(error.to_string())));
+    }
+    outcome
+}
+
+fn executor(cpu: usize) -> Result<LocalExecutor, String> {
+    let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu)).io_memory(IO_MEMORY_BYTES);
+    builder.make().map_err(|error| error.to_string())
+}
+
+/// A panic takes the executor down, and its partitions would hang while the process looked alive.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A TCP connection on a shard, and what it sends: bytes, with file ranges among them.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::net::TcpStream;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+use std::os::unix::fs::FileExt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_lite::{AsyncRead, AsyncWriteExt};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, send};
+
+use crate::{Permit, task};
+
+/// How much one connection sends before the shard's others get a turn.
+const TURN_BYTES: usize = 4 << 20;
+/// What an idle connection keeps of its buffer.
+const KEPT_BYTES: usize = 16 << 10;
+
+/// Part of an open file. It stays valid when the file is renamed or deleted.
+#[derive(Debug)]
+pub struct FileRange {
+    pub file: Arc<File>,
+    pub position: u64,
+    pub len: usize,
+    /// Given back once the range has been sent.
+    pub permit: Option<Permit>,
+}
+
+/// What a connection has yet to send.
+#[derive(Debug, Default)]
+pub struct Outbound {
+    pub bytes: Vec<u8>,
+    /// Each range goes before the byte with that index.
+    ranges: VecDeque<(usize, FileRange)>,
+}
+
+impl Outbound {
+    /// Adds a range after the bytes so far.
+    pub fn push_range(&mut self, range: FileRange) {
+        self.ranges.push_back((self.bytes.len(), range));
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.ranges.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len() + self.ranges.iter().map(|(_, range)| range.len).sum::<usize>()
+    }
+}
+
+/// A connection that the calling shard serves.
+pub struct Socket {
+    stream: glommio::net::TcpStream,
+}
+
+impl Socket {
+    pub fn attach(stream: TcpStream) -> io::Result<Self> {
+        // Otherwise `sendfile` to a slow reader would freeze the shard.
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        // SAFETY: `into_raw_fd` gives up the only owner of this open TCP socket.
+        Ok(Self { stream: unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) } })
+    }
+
+    /// The same connection, for another shard to attach. No byte is lost: only the kernel buffers any.
+    pub fn detach(self) -> io::Result<TcpStream> {
+        Ok(self.descriptor().try_clone_to_owned()?.into())
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream owns this descriptor, and the borrow of `self` keeps it open.
+        unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) }
+    }
+
+    /// `into` is not needed again after `Pending`, so an idle connection can do without a buffer.
+    #[inline]
+    pub fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_read(cx, into)
+    }
+
+    /// Sends and empties `outbound`, calling `progressed` as it goes. After an error, or if this is
+    /// cancelled, the peer has part of it, and the connection is of no further use.
+    pub async fn send(&mut self, outbound: &mut Outbound, progressed: impl Fn()) -> io::Result<()> {
+        let (mut sent, mut this_turn) = (0, 0);
+        while let Some((before, mut range)) = outbound.ranges.pop_front() {
+            self.send_more(&outbound.bytes[sent..before]).await?;
+            sent = before;
+            while range.len > 0 {
+                if this_turn >= TURN_BYTES {
+                    task::next_turn().await;
+                    this_turn = 0;
+                }
+                let count = self.send_some(&range).await?;
+                (range.position, range.len) = (range.position + count as u64, range.len - count);
+                this_turn += count;
+                progressed();
+            }
+        }
+        self.stream.write_all(&outbound.bytes[sent..]).await?;
+        outbound.bytes.clear();
+        outbound.bytes.shrink_to(KEPT_BYTES);
+        Ok(())
+    }
+
+    /// Sends bytes that should share a packet with what follows.
+    async fn send_more(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let flags = MsgFlags::from_bits_retain(libc::MSG_MORE) | MsgFlags::MSG_NOSIGNAL;
+        // A real error comes up again below.
+        let sent = send(self.stream.as_raw_fd(), bytes, flags).unwrap_or(0);
+        self.stream.write_all(&bytes[sent..]).await
+    }
+
+    async fn send_some(&mut self, range: &FileRange) -> io::Result<usize> {
+        let mut position = range.position as i64;
+        match nix::sys::sendfile::sendfile(
+            self.descriptor(),
+            &range.file,
+            Some(&mut position),
+            range.len.min(TURN_BYTES),
+        ) {
+            // The peer has been told the length already.
+            Ok(0) => {
+                Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a file shrank while it was being sent"))
+            }
+            Ok(count) => Ok(count),
+            Err(Errno::EAGAIN | Errno::EINTR) => {
+                // Glommio waits for room only in a write, so give it the next byte to write.
+                let mut next = [0];
+                range.file.read_exact_at(&mut next, range.position)?;
+                self.stream.write(&next).await
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+    use crate::mailbox::tests::on_shard;
+
+    #[test]
+    fn bytes_and_ranges_arrive_in_order_through_a_full_buffer_and_a_move() {
+        let content: Vec<u8> = (0..20_000_000u32).map(|i| (i % 251) as u8).collect();
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&content).unwrap();
+        let mut outbound = Outbound { bytes: b"head".to_vec(), ..Outbound::default() };
+        outbound.push_range(FileRange {
+            file: file.into(),
+            position: 7,
+            len: content.len() - 7,
+            permit: None,
+        });
+        outbound.bytes.extend_from_slice(b"tail");
+
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let reader = std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            let mut got = Vec::new();
+            client.read_to_end(&mut got).map(|_| got).unwrap()
+        });
+        let stream = listener.accept().unwrap().0;
+        let moved = on_shard(|| async { Socket::attach(stream).unwrap().detach().unwrap() });
+        on_shard(|| async move { Socket::attach(moved).unwrap().send(&mut outbound, || ()).await.unwrap() });
+        assert!(reader.join().unwrap() == [b"head", &content[7..], b"tail"].concat());
+    }
+}
