@@ -25,8 +25,8 @@ pub enum ConfigError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{}, {cause}", file.display())]
     Malformed { file: PathBuf, cause: properties::BadEscape },
-    #[error(transparent)]
-    Invalid(#[from] InvalidConfig),
+    #[error("{}", .0.0.replace(char::is_control, "\u{fffd}"))]
+    Invalid(InvalidConfig),
 }
 
 /// Each field is the key of much the same name; `docs/configuration.md` describes them.
@@ -104,7 +104,7 @@ impl Config {
         }
         settings
             .extend(overrides.iter().map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())));
-        Ok(Config::new(settings)?)
+        Config::new(settings).map_err(ConfigError::Invalid)
     }
 
     pub fn new(settings: Settings) -> Result<Config, InvalidConfig> {

@@ -1,0 +1,65 @@
+//! Health checks and metrics over HTTP, on the control thread.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::encoding::prometheus_text;
+use tokio::task::JoinHandle;
+
+use crate::listen::Acceptor;
+use crate::monitor::{Monitor, Phase};
+
+/// Past this the oldest is closed, so that idle connections cannot lock a health check out.
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>) -> Infallible {
+    let routes = Router::new()
+        .route("/health/live", get(async || "live\n"))
+        .route("/health/ready", get(ready))
+        .route("/metrics", get(metrics))
+        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /health/live or /health/ready\n"))
+        .with_state(monitor);
+    let mut protocol = http1::Builder::new();
+    protocol.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST_HEAD_BYTES);
+    let mut connections = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let stream = TokioIo::new(acceptor.accept().await);
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() == MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
+            // Its descriptor is free only once it has run.
+            _ = oldest.await;
+        }
+        connections.push_back(tokio::spawn(
+            protocol.serve_connection(stream, TowerToHyperService::new(routes.clone())),
+        ));
+    }
+}
+
+async fn ready(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
+    match monitor.phase() {
+        Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        Phase::Ready => (StatusCode::OK, "ready\n"),
+        Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+    }
+}
+
+async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<impl IntoResponse, StatusCode> {
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &monitor.scrape()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}

@@ -1,0 +1,96 @@
+//! Listening sockets, on the control thread.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use crate::config::Address;
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}; {}", self.remedy())]
+pub struct BindError {
+    key: &'static str,
+    address: Address,
+    cause: io::Error,
+}
+
+impl BindError {
+    fn remedy(&self) -> String {
+        let key = self.key;
+        match self.cause.kind() {
+            io::ErrorKind::AddrInUse => {
+                format!("stop the process that has the port, or choose another in {key}")
+            }
+            io::ErrorKind::PermissionDenied => format!("choose a port above 1023 in {key}"),
+            _ => format!("give an address of this machine in {key}"),
+        }
+    }
+}
+
+/// A bound socket. The kernel queues its connections until they are accepted.
+pub struct Acceptor {
+    listener: TcpListener,
+    /// As configured, but with the port that was bound.
+    pub address: Address,
+}
+
+impl Acceptor {
+    /// `key` is the setting that gave the address.
+    pub fn bind(key: &'static str, address: &Address, backlog: u32) -> Result<Acceptor, BindError> {
+        let bound = listen_on(address, backlog).and_then(|listener| {
+            Ok(Acceptor {
+                address: Address { port: listener.local_addr()?.port(), ..address.clone() },
+                listener,
+            })
+        });
+        bound.map_err(|cause| BindError { key, address: address.clone(), cause })
+    }
+
+    /// The next connection. When descriptors or memory run out, it waits for some to be freed.
+    pub async fn accept(&self) -> TcpStream {
+        let mut warned = false;
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, _)) => return stream,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(
+                            "connections to {} have to wait: {error}; check `ulimit -n`",
+                            self.address
+                        );
+                    }
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+fn listen_on(Address { host, port }: &Address, backlog: u32) -> io::Result<TcpListener> {
+    let listen = |at: SocketAddr| {
+        let socket = if at.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        if at.is_ipv6() {
+            nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
+        }
+        socket.bind(at)?;
+        socket.listen(backlog)
+    };
+    if host.is_empty() {
+        // Both families on one socket, unless the machine has no IPv6.
+        return match listen((Ipv6Addr::UNSPECIFIED, *port).into()) {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                listen((Ipv4Addr::UNSPECIFIED, *port).into())
+            }
+            outcome => outcome,
+        };
+    }
+    // Of a name's addresses Kafka takes an IPv4 one first.
+    let resolved = (host.as_str(), *port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    listen(resolved.ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
