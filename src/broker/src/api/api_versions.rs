@@ -1,0 +1,30 @@
+//! ApiVersions: the APIs that this broker serves. From v3 the client names its software.
+
+use shardlog_wire::ErrorCode;
+use shardlog_wire::messages::api_versions_response::ApiVersion;
+use shardlog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
+
+use super::{Context, SERVED};
+
+pub async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    if cx.version >= 3
+        && !(is_label(&request.client_software_name) && is_label(&request.client_software_version))
+    {
+        return ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
+    }
+    let api = |(key, versions): &(shardlog_wire::ApiKey, std::ops::RangeInclusive<i16>)| {
+        ApiVersion::default()
+            .with_api_key(*key as i16)
+            .with_min_version(*versions.start())
+            .with_max_version(*versions.end())
+    };
+    ApiVersionsResponse::default().with_api_keys(SERVED.iter().map(api).collect())
+}
+
+/// Letters and digits, with dashes and dots only between them (KIP-511).
+fn is_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}

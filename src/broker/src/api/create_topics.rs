@@ -1,0 +1,85 @@
+//! CreateTopics. The reply comes once every shard serves the topics, whatever the request's timeout.
+//!
+//! v5 adds the topic's numbers and configs to the reply, and v7 its id.
+
+use std::collections::HashSet;
+
+use shardlog_cluster::{Created, Mode, NewTopic, OFFSETS_TOPIC, Refusal};
+use shardlog_wire::messages::create_topics_request::CreatableTopic;
+use shardlog_wire::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use shardlog_wire::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use shardlog_wire::{ErrorCode, StrBytes};
+
+use super::Context;
+use super::config_entries::initial_topic_entries;
+use super::reply::{from_wire_ids, mode, status, text};
+
+pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let topics = request.topics.iter().map(new_topic).collect();
+    let outcomes = cx.controller().create_topics(topics, mode(request.validate_only)).await;
+    let mut answered = HashSet::new();
+    let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
+    let results = results.map(|(topic, outcome)| {
+        let (code, message) = status(&outcome);
+        let result =
+            outcome.map_or_else(|_| CreatableTopicResult::default(), |created| describe(cx, &created));
+        result.with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+    });
+    CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+fn new_topic(topic: &CreatableTopic) -> NewTopic {
+    let given = |number: i32| (number != -1).then_some(number);
+    let setting = |name: &str, value: Option<&str>| (name.to_owned(), value.map(str::to_owned));
+    NewTopic {
+        partitions: given(topic.num_partitions),
+        replication_factor: given(topic.replication_factor.into()),
+        assignments: topic
+            .assignments
+            .iter()
+            .map(|it| (it.partition_index, from_wire_ids(&it.broker_ids)))
+            .collect(),
+        settings: topic.configs.iter().map(|it| setting(&it.name, it.value.as_deref())).collect(),
+        ..NewTopic::named(topic.name.as_str())
+    }
+}
+
+fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
+    if cx.version < 5 {
+        return CreatableTopicResult::default();
+    }
+    let image = cx.image();
+    let configs = initial_topic_entries(&created.settings, cx.config().layers(&image)).map(|entry| {
+        CreatableTopicConfigs::default()
+            .with_name(StrBytes::from_static_str(entry.name))
+            .with_value(Some(text(entry.value)))
+            .with_config_source(entry.source as i8)
+    });
+    CreatableTopicResult::default()
+        .with_topic_id(created.id.0)
+        .with_num_partitions(created.partitions as i32)
+        .with_replication_factor(created.replication_factor as i16)
+        .with_configs(Some(configs.collect()))
+}
+
+impl Context {
+    /// Creates the group coordinator's topic unless it exists. On success every shard serves it.
+    pub async fn create_offsets_topic(&self) -> Result<(), Refusal> {
+        let (groups, brokers) = (&self.config().groups, self.image().brokers.len());
+        let settings = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("compression.type", "producer".to_owned()),
+            ("segment.bytes", groups.offsets_topic_segment_bytes.to_string()),
+        ];
+        let topic = NewTopic {
+            partitions: Some(groups.offsets_topic_partitions),
+            replication_factor: Some(groups.offsets_topic_replication_factor.min(brokers as i32)),
+            settings: settings.map(|(key, value)| (key.to_owned(), Some(value))).into(),
+            ..NewTopic::named(OFFSETS_TOPIC)
+        };
+        match self.controller().create_topics(vec![topic], Mode::Commit).await.pop() {
+            Some(Err(refusal)) if refusal.code != ErrorCode::TopicAlreadyExists => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+}
