@@ -1,0 +1,49 @@
+//! Administration: topics, their settings and offsets, and groups. Start at [`Admin`].
+
+mod configs;
+mod groups;
+mod topics;
+
+use std::sync::Arc;
+
+use crate::cluster::{Cluster, Lane};
+use crate::connection::Connection;
+use crate::{ClientConfig, Result};
+pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
+pub use groups::{GroupInfo, GroupListing, MemberInfo};
+pub use topics::NewTopic;
+
+/// Changes and describes a cluster. Each call finds the broker that it needs, and retries within
+/// [`ClientConfig::api_timeout`]. A change that fails with a timeout, or is cancelled, may have been made.
+///
+/// ```no_run
+/// use shardlog_client::admin::{Admin, NewTopic};
+/// use shardlog_client::ClientConfig;
+///
+/// # async fn example() -> shardlog_client::Result<()> {
+/// let admin = Admin::connect(ClientConfig::new("127.0.0.1:9092")).await?;
+/// admin.create_topic(&NewTopic::new("orders").partitions(6).config("retention.ms", "86400000")).await?;
+/// for topic in admin.list_topics().await? {
+///     println!("{} has {} partitions", topic.name, topic.partitions.len());
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Admin {
+    cluster: Arc<Cluster>,
+}
+
+impl Admin {
+    /// Fails without retrying if no bootstrap server can be reached.
+    pub async fn connect(config: ClientConfig) -> Result<Self> {
+        Ok(Self { cluster: Cluster::connect(config).await? })
+    }
+
+    async fn controller(&self) -> Result<Connection> {
+        match self.cluster.describe(Some([].into()), false).await?.controller {
+            Some(id) => self.cluster.broker(id, Lane::Prompt).await,
+            None => self.cluster.any().await,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A group's coordinator: finding it again when it moves, and the offsets that it keeps.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use shardlog_wire::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use shardlog_wire::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use shardlog_wire::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest, OffsetFetchRequest};
+use shardlog_wire::{Request, StrBytes};
+
+use crate::cluster::{Cluster, Lane, address_of};
+use crate::error::check;
+use crate::metadata::by_topic;
+use crate::{Error, ErrorCode, Offset, Offsets, Result, TopicPartition, lock, text};
+
+/// A member's standing between two rebalances.
+#[derive(Clone, Debug)]
+pub(crate) struct Generation {
+    pub id: i32,
+    pub member_id: StrBytes,
+}
+
+#[derive(Debug)]
+pub(crate) struct Coordinator {
+    pub cluster: Arc<Cluster>,
+    pub group: GroupId,
+    address: Mutex<Option<String>>,
+}
+
+impl fmt::Display for Coordinator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "group {:?}", self.group.as_str())
+    }
+}
+
+impl Coordinator {
+    pub fn new(cluster: &Arc<Cluster>, group: &str) -> Self {
+        Self { cluster: Arc::clone(cluster), group: text(group).into(), address: Mutex::default() }
+    }
+
+    async fn address(&self) -> Result<String> {
+        if let Some(address) = lock(&self.address).clone() {
+            return Ok(address);
+        }
+        let request = FindCoordinatorRequest::default().with_key(self.group.0.clone());
+        let found = self.cluster.any().await?.call(&request, 3).await?;
+        check(found.error_code, found.error_message.as_ref(), self)?;
+        Ok(lock(&self.address).insert(address_of(&found.host, found.port)).clone())
+    }
+
+    /// One attempt at a request that is answered promptly. Pass its error codes to [`check`](Self::check).
+    pub async fn call<R: Request>(&self, request: &R, max_version: i16) -> Result<R::Response> {
+        self.call_on(Lane::Prompt, request, max_version, Duration::ZERO).await
+    }
+
+    pub async fn call_on<R: Request>(
+        &self,
+        lane: Lane,
+        request: &R,
+        max_version: i16,
+        parked: Duration,
+    ) -> Result<R::Response> {
+        let address = self.address().await?;
+        let call = async {
+            self.cluster.connection(&address, lane).await?.call_parked(request, max_version, parked).await
+        };
+        call.await.inspect_err(|_| *lock(&self.address) = None)
+    }
+
+    pub fn check(&self, code: i16) -> Result<()> {
+        check(code, None, self).inspect_err(|error| {
+            if matches!(error.code(), Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable)) {
+                *lock(&self.address) = None;
+            }
+        })
+    }
+
+    /// One attempt to commit. Without a generation, only a group with no members accepts it.
+    pub async fn try_commit(&self, generation: Option<&Generation>, offsets: &Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let entries = offsets.iter().map(|(partition, offset)| {
+            let entry = OffsetCommitRequestPartition::default().with_partition_index(partition.partition);
+            (partition, entry.with_committed_offset(offset.0))
+        });
+        let topic =
+            |(name, entries)| OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries);
+        let request = OffsetCommitRequest::default()
+            .with_group_id(self.group.clone())
+            .with_generation_id_or_member_epoch(generation.map_or(-1, |generation| generation.id))
+            .with_member_id(generation.map(|generation| generation.member_id.clone()).unwrap_or_default())
+            .with_topics(by_topic(entries).map(topic).collect());
+        for topic in self.call(&request, 8).await?.topics {
+            for answer in topic.partitions {
+                if answer.error_code == ErrorCode::UnknownTopicOrPartition.code() {
+                    return Err(Error::UnknownTopic(topic.name.to_string()));
+                }
+                self.check(answer.error_code)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn commit(&self, generation: Option<&Generation>, offsets: &Offsets) -> Result<()> {
+        self.cluster.retry("committing offsets", || self.try_commit(generation, offsets)).await
+    }
+
+    /// One attempt to read the commits of these partitions, or of all. Those with none are left out.
+    pub async fn try_committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Offsets> {
+        let topic = |(name, indexes)| {
+            OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes)
+        };
+        let topics =
+            partitions.map(|all| by_topic(all.iter().map(|one| (one, one.partition))).map(topic).collect());
+        let request = OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(topics);
+        let response = self.call(&request, 7).await?;
+        self.check(response.error_code)?;
+        let mut offsets = Offsets::new();
+        for topic in response.topics {
+            for answer in topic.partitions {
+                self.check(answer.error_code)?;
+                let partition = TopicPartition::new(topic.name.as_str(), answer.partition_index);
+                offsets.extend(Offset::from_wire(answer.committed_offset).map(|offset| (partition, offset)));
+            }
+        }
+        Ok(offsets)
+    }
+}
