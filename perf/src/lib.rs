@@ -1,1 +1,0 @@
-//! Micro-benchmarks, and the comparison with Apache Kafka.

@@ -1,0 +1,53 @@
+//! Runs `shardlog bench` on the load's cores.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use shardlog_bench::{Flow, Latency, Report};
+use shardlog_kafka::pinned_command;
+
+use crate::Setup;
+use crate::server::Server;
+
+/// The workload whose latency is measured. Its requests never wait for one another.
+pub const LATENCY: &str =
+    "produce --record-size 100 --batch-size 0 --linger-ms 0 --rate 5000 --in-flight 10000";
+
+/// `workload` is a subcommand of `shardlog bench` and its flags.
+pub fn command(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Command {
+    let mut command = pinned_command(&setup.shardlog, &setup.placement.load);
+    command.arg("bench").args(workload.split_whitespace()).args(["--json", "--quiet", "--topic", topic]);
+    command.args(["--bootstrap-server", &server.address, "--broker-pid", &server.meter.pid.to_string()]);
+    command
+}
+
+/// One run of a workload that moves records one way.
+pub struct Round {
+    pub flow: Flow,
+    pub broker_cpu_seconds: f64,
+    pub report: Report,
+}
+
+impl Round {
+    pub fn run(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Result<Round> {
+        let run = || {
+            let output = command(setup, server, topic, workload).output().context("cannot run setpriv")?;
+            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+            Round::parse(&output.stdout)
+        };
+        run().with_context(|| server.blame(&format!("`shardlog bench {workload}`")))
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Round> {
+        let report: Report = serde_json::from_slice(json)?;
+        let inexact = report.skipped_offsets + report.surplus_records + report.unsent_records;
+        ensure!(inexact == 0, "{}", report.warnings().join("; "));
+        let flow = report.produced.clone().or(report.consumed.clone()).context("no record moved")?;
+        let broker_cpu_seconds = report.broker.context("the broker was not measured")?.cpu_seconds;
+        Ok(Round { flow, broker_cpu_seconds, report })
+    }
+
+    pub fn latency_ms(&self) -> Result<Latency> {
+        self.flow.latency_ms.context("no latency was measured")
+    }
+}

@@ -1,0 +1,180 @@
+//! Measures shardlog beside Apache Kafka, and prints Markdown tables. `docs/benchmarking.md` gives
+//! the method. The load is always a `shardlog bench` process, so any figure can be repeated by hand.
+
+mod admin;
+mod brokers;
+mod compaction;
+mod host;
+mod load;
+mod maintenance;
+mod producers;
+mod server;
+mod table;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::host::{Cores, Placement};
+use crate::table::Table;
+
+/// Measures shardlog beside Apache Kafka. Tables go to standard output, progress to standard error.
+#[derive(Parser)]
+#[command(name = "shardlog-perf")]
+struct Options {
+    /// What to measure [default: start to latency]
+    measurements: Vec<Measurement>,
+    /// The cores that each broker gets
+    #[arg(long, value_delimiter = ',', default_value = "one,all")]
+    cores: Vec<Cores>,
+    /// Rounds for each figure [default: 5, or 3 for start and producers]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Multiplies the time and data of each round and warm-up; 0.02 tries the command out
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
+    scale: f64,
+    /// The binary to measure [default: build it with --release]
+    #[arg(long, value_name = "PATH")]
+    shardlog: Option<PathBuf>,
+    /// Leave Kafka's broker out, and print shardlog's figures alone
+    #[arg(long)]
+    no_kafka: bool,
+    /// A setting of shardlog's broker; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// Where the brokers' data goes, on the disk to measure [default: target/]
+    #[arg(long, value_name = "DIR", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target"))]
+    #[arg(hide_default_value = true)]
+    data_in: PathBuf,
+    /// Also write the tables, with the figures of every round, to this file
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Measurement {
+    /// From launch to the first acknowledgement
+    Start,
+    /// One 100-byte record in each request
+    Small,
+    /// Batches of 16 KiB
+    #[value(name = "16k")]
+    Batch16k,
+    /// Batches of 1 MB
+    #[value(name = "1m")]
+    Batch1m,
+    /// Batches of 16 KiB over 1,000 partitions
+    #[value(name = "1000p")]
+    Partitions1000,
+    /// Reading cached logs
+    Fetch,
+    /// Acknowledgements at 5,000 requests a second
+    Latency,
+    /// shardlog's producer beside librdkafka's and Java's
+    Producers,
+    /// shardlog's latency with and without retention and compaction
+    Maintenance,
+    /// shardlog's memory while it compacts 10 million distinct keys
+    Compaction,
+}
+
+/// What every measurement goes by.
+struct Setup<'a> {
+    options: &'a Options,
+    shardlog: PathBuf,
+    placement: Placement,
+}
+
+impl Setup<'_> {
+    fn wants(&self, measurement: Measurement) -> bool {
+        use Measurement::{Compaction, Maintenance, Producers};
+        match &self.options.measurements[..] {
+            [] => !matches!(measurement, Producers | Maintenance | Compaction),
+            chosen => chosen.contains(&measurement),
+        }
+    }
+
+    fn rounds(&self, usual: u32) -> u32 {
+        self.options.rounds.unwrap_or(usual)
+    }
+
+    fn seconds(&self, usual: f64) -> f64 {
+        usual * self.options.scale
+    }
+
+    fn count(&self, usual: u64) -> u64 {
+        (usual as f64 * self.options.scale).ceil() as u64
+    }
+}
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    type Measure = fn(&Setup) -> Result<Table>;
+    ensure!((0.01..=100.0).contains(&options.scale), "--scale must be from 0.01 to 100");
+    let placements = options.cores.iter().map(|&cores| Placement::new(cores)).collect::<Result<Vec<_>>>()?;
+    let shardlog = options.shardlog.clone().map_or_else(build_shardlog, Ok)?;
+    let shardlog =
+        fs::canonicalize(&shardlog).with_context(|| format!("cannot find {}", shardlog.display()))?;
+    let _lock = use_for_data(&options.data_in.join("shardlog-perf-data"))?;
+    let (machine, mut tables) = (host::describe()?, Vec::new());
+    println!("{machine}");
+    for placement in placements {
+        placement.enter()?;
+        let setup = Setup { options, shardlog: shardlog.clone(), placement };
+        let measures: [(bool, Measure); 4] = [
+            (brokers::is_wanted(&setup), brokers::measure),
+            (setup.wants(Measurement::Producers), producers::measure),
+            (setup.wants(Measurement::Maintenance), maintenance::measure),
+            (setup.wants(Measurement::Compaction), compaction::measure),
+        ];
+        for (_, measure) in measures.into_iter().filter(|(wanted, _)| *wanted) {
+            let table = measure(&setup)?;
+            println!("\n{}", table.markdown());
+            tables.push(table.json());
+            // After each table, so that a later failure does not lose it.
+            if let Some(path) = &options.json {
+                let all = serde_json::json!({ "machine": machine, "tables": tables });
+                fs::write(path, format!("{all:#}\n"))
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes `dir` the home of temporary directories, since /tmp is often memory and not a disk.
+/// Clears away the gigabytes that an interrupted run may have left.
+fn use_for_data(dir: &Path) -> Result<File> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let (dir, lock) = (fs::canonicalize(dir)?, File::open(dir)?);
+    lock.try_lock().ok().with_context(|| format!("another run is using {}", dir.display()))?;
+    fs::read_dir(&dir)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()))?;
+    tempfile::env::override_temp_dir(&dir).ok().context("the temporary directory is already set")?;
+    Ok(lock)
+}
+
+fn build_shardlog() -> Result<PathBuf> {
+    let cargo = Command::new(env!("CARGO"))
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args(["build", "--release", "--package", "shardlog", "--message-format", "json-render-diagnostics"])
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot run cargo; name a binary with --shardlog")?;
+    ensure!(cargo.status.success(), "shardlog did not build");
+    serde_json::Deserializer::from_slice(&cargo.stdout)
+        .into_iter::<serde_json::Value>()
+        .find_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
+        .context("cargo named no binary")
+}

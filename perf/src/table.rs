@@ -1,0 +1,163 @@
+//! Figures over several rounds, their medians and ratios, as Markdown and as JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use shardlog_bench::figure;
+
+/// How a row's first column is compared with another.
+#[derive(Clone, Copy, Debug)]
+pub enum Better {
+    /// The first over the other.
+    Higher,
+    /// The other over the first.
+    Lower,
+    /// Not at all.
+    Neither,
+}
+
+pub struct Table {
+    title: String,
+    columns: Vec<String>,
+    /// The headings of the ratios: one for each column but the first.
+    ratios: Vec<String>,
+    rows: Vec<Row>,
+    notes: Vec<String>,
+}
+
+struct Row {
+    name: String,
+    better: Better,
+    /// For each column, the figure of each round.
+    rounds: Vec<Vec<f64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+struct Spread {
+    median: f64,
+    least: f64,
+    most: f64,
+}
+
+impl Table {
+    pub fn new(title: String, columns: &[&str], ratios: &[&str]) -> Table {
+        let owned = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
+        Table { title, columns: owned(columns), ratios: owned(ratios), rows: Vec::new(), notes: Vec::new() }
+    }
+
+    /// Adds one round's figure to a row, which is made if it is new.
+    pub fn record(&mut self, name: &str, better: Better, column: usize, value: f64) {
+        eprintln!("  {:<14} {name:<32} {:>10}", self.columns[column], figure(value));
+        let place = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
+            self.rows.push(Row {
+                name: name.to_owned(),
+                better,
+                rounds: vec![Vec::new(); self.columns.len()],
+            });
+            self.rows.len() - 1
+        });
+        self.rows[place].rounds[column].push(value);
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |first: &str, cells: Vec<String>| format!("| {first} | {} |\n", cells.join(" | "));
+        let headings = [&self.columns[..], &self.ratios].concat();
+        let rule = vec!["---:".to_owned(); headings.len()];
+        let mut text = format!("### {}\n\n{}{}", self.title, line("Figure", headings), line("---", rule));
+        for row in &self.rows {
+            let cells = row.spreads().chain(row.ratios());
+            text += &line(
+                &row.name,
+                cells.map(|cell| cell.map_or("-".into(), |cell| cell.to_string())).collect(),
+            );
+        }
+        text += "\nEach figure is the median of its rounds, with the least and the most in brackets.";
+        self.notes.iter().fold(text, |text, note| format!("{text}\n{note}"))
+    }
+
+    pub fn json(&self) -> Value {
+        let row = |row: &Row| {
+            let (figures, ratios): (Vec<_>, Vec<_>) = (row.spreads().collect(), row.ratios().collect());
+            json!({ "name": row.name, "rounds": row.rounds, "figures": figures, "ratios": ratios })
+        };
+        let rows: Vec<_> = self.rows.iter().map(row).collect();
+        json!({ "title": self.title, "columns": self.columns, "ratios": self.ratios, "rows": rows, "notes": self.notes })
+    }
+}
+
+impl Row {
+    fn spreads(&self) -> impl Iterator<Item = Option<Spread>> {
+        self.rounds.iter().map(|values| Spread::of(values.clone()))
+    }
+
+    /// The ratio of the medians, between the least and the most of rounds that ran side by side.
+    fn ratios(&self) -> impl Iterator<Item = Option<Spread>> {
+        self.rounds[1..].iter().map(|other| {
+            let (above, below) = match self.better {
+                Better::Higher => (&self.rounds[0], other),
+                Better::Lower => (other, &self.rounds[0]),
+                Better::Neither => return None,
+            };
+            let median = Spread::of(above.clone())?.median / Spread::of(below.clone())?.median;
+            Some(Spread { median, ..Spread::of(above.iter().zip(below).map(|(a, b)| a / b).collect())? })
+        })
+    }
+}
+
+impl Spread {
+    fn of(mut values: Vec<f64>) -> Option<Spread> {
+        values.sort_by(f64::total_cmp);
+        let (least, most, count) = (*values.first()?, *values.last()?, values.len());
+        Some(Spread { median: values[(count - 1) / 2].midpoint(values[count / 2]), least, most })
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [median, least, most] = [self.median, self.least, self.most].map(figure);
+        if least == most { f.write_str(&median) } else { write!(f, "{median} ({least} to {most})") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_above_one_favours_the_first_column() {
+        let mut table = Table::new("Title".into(), &["ours", "theirs"], &["Times better"]);
+        for (ours, theirs) in [(60.0, 10.0), (80.0, 40.0), (900.0, 20.0)] {
+            table.record("rate", Better::Higher, 0, ours);
+            table.record("rate", Better::Higher, 1, theirs);
+        }
+        table.record("cost", Better::Lower, 0, 2.0);
+        table.record("cost", Better::Lower, 1, 3.0);
+        table.record("ours alone", Better::Lower, 0, 7.0);
+
+        let markdown = table.markdown();
+        assert_eq!(
+            markdown.lines().skip(2).take(5).collect::<Vec<_>>(),
+            [
+                "| Figure | ours | theirs | Times better |",
+                "| --- | ---: | ---: | ---: |",
+                "| rate | 80 (60 to 900) | 20 (10 to 40) | 4 (2 to 45) |",
+                "| cost | 2 | 3 | 1.50 |",
+                "| ours alone | 7 | - | - |",
+            ]
+        );
+        assert_eq!(
+            table.json()["rows"][0]["ratios"][0],
+            json!({ "median": 4.0, "least": 2.0, "most": 45.0 })
+        );
+    }
+
+    #[test]
+    fn the_median_of_an_even_count_lies_between_the_middle_two() {
+        assert_eq!(Spread::of(vec![9.0, 1.0, 2.0, 4.0]).unwrap().median, 3.0);
+    }
+}
