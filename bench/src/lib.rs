@@ -5,6 +5,7 @@
 //! something wrong gives an [`Error`] and no figures. Start at [`run`].
 
 mod audit;
+mod client;
 mod error;
 mod fetch;
 mod link;
@@ -26,7 +27,7 @@ pub use report::{Flow, Generator, Latency, Report, Usage, figure};
 pub use tally::Counts;
 pub use topic::Topic;
 pub use watch::Progress;
-pub use workload::{Acks, DEFAULT_PARTITIONS, Fetch, NewTopic, Produce, Target, Workload};
+pub use workload::{Acks, DEFAULT_PARTITIONS, Fetch, NewTopic, Produce, Records, Target, Workload};
 
 const CLIENT_ID: &str = "shardlog-bench";
 
@@ -36,5 +37,9 @@ pub fn run(target: &Target, workload: &Workload, progress: &mut dyn FnMut(Progre
         Workload::Produce(produce) => plan::produce(target, produce, None, progress),
         Workload::EndToEnd(produce, fetch) => plan::produce(target, produce, Some(fetch), progress),
         Workload::Consume { fetch, repeat } => plan::consume(target, fetch, *repeat, progress),
+        Workload::ClientProduce { records, keys, properties } => {
+            client::produce(target, records, *keys, properties, progress)
+        }
+        Workload::GroupConsume { properties } => client::consume(target, properties, progress),
     }
 }

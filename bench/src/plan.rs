@@ -29,7 +29,7 @@ pub fn produce(
     fetch: Option<&Fetch>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
-    let (record_bytes, stamped) = (produce.record_bytes, fetch.is_some());
+    let (record_bytes, stamped) = (produce.records.bytes, fetch.is_some());
     if stamped && record_bytes < Stamp::BYTES {
         let least = Stamp::BYTES;
         return Err(Error::Settings(format!(
@@ -37,13 +37,14 @@ pub fn produce(
         )));
     }
     let capacity = capacity(record_bytes, produce.batch_bytes) as u64;
-    let schedule = produce.rate.map(|rate| Schedule::new(rate, produce.linger, capacity));
+    let schedule = produce.records.rate.map(|rate| Schedule::new(rate, produce.linger, capacity));
     let (records, gap_ns) = schedule.map_or((capacity, 0.0), |plan| (plan.records_per_batch, plan.gap_ns));
     let values: Arc<[u8]> = letters(records as usize * record_bytes).into();
     let each_value = (0..records as usize).map(|index| &values[index * record_bytes..][..record_bytes]);
     let payload = Payload::new(each_value, produce.compression, stamped);
 
-    let topic = Topic::open(&target.bootstrap, &target.topic, Some(&produce.new_topic), target.timeout)?;
+    let topic =
+        Topic::open(&target.bootstrap, &target.topic, Some(&produce.records.new_topic), target.timeout)?;
     let sending = Sending {
         topic: target.topic.clone(),
         acks: produce.acks,
@@ -58,10 +59,7 @@ pub fn produce(
         let follow = AtEnd::Follow(Audit::new(values, record_bytes, senders, gap_ns));
         lanes.extend(readers(target, &topic, fetch, &follow, |held| Some(held.end..held.end))?);
     }
-    let batches = u64::min(
-        produce.max_records.map_or(u64::MAX, |most| most.div_ceil(records)),
-        schedule.map_or(u64::MAX, |schedule| schedule.batches_in(target.duration)),
-    );
+    let batches = produce.records.batches(records, schedule, target.duration);
     let orders = Orders { schedule, senders, batches, ..orders(target, lanes.len(), fetch) };
 
     // A broker may drop the unanswered requests of a connection that has closed.
@@ -78,8 +76,7 @@ pub fn produce(
         Ok(())
     };
     let measured = watch(jobs(&orders, target, lanes, Some(payload))?, target.broker_pid, progress, settle)?;
-    let written = measured.outcome.produced.counts.records;
-    Ok(Report { surplus_records: topic.growth(written)? - written, ..Report::new(measured) })
+    Report::after_writing(measured, &topic)
 }
 
 pub fn consume(

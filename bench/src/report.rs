@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::tally::{Latencies, Tally};
+use crate::topic::Topic;
 use crate::watch::Measured;
 
 /// A thread busier than this holds the load back.
@@ -71,7 +73,7 @@ pub struct Generator {
 
 impl Report {
     pub(crate) fn new(Measured { outcome, threads, own, broker }: Measured) -> Report {
-        let seconds = outcome.ended_ns.max(1) as f64 / 1e9;
+        let seconds = outcome.nanoseconds() as f64 / 1e9;
         let (produced, consumed) =
             (Flow::new(&outcome.produced, seconds), Flow::new(&outcome.consumed, seconds));
         let lateness_ms = Latency::new(&outcome.lateness);
@@ -88,6 +90,12 @@ impl Report {
             unsent_records: outcome.unsent,
             surplus_records: 0,
         }
+    }
+
+    /// The report of a run that wrote to `topic`, once that holds all the run's records.
+    pub(crate) fn after_writing(measured: Measured, topic: &Topic) -> Result<Report> {
+        let written = measured.outcome.produced.counts.records;
+        Ok(Report { surplus_records: topic.growth(written)? - written, ..Report::new(measured) })
     }
 
     /// What a reader should know before trusting the figures.
@@ -107,7 +115,7 @@ impl Report {
         }
         let counted = [
             (self.unsent_records, "records were due and never sent: the rate was not sustained"),
-            (self.skipped_offsets, "offsets held no record: unless the topic is compacted, they are lost"),
+            (self.skipped_offsets, "offsets held no record: compacted away, a transaction's, or lost"),
             (self.surplus_records, "more records were stored than sent: another producer's, or duplicates"),
         ];
         warnings.extend(

@@ -61,6 +61,8 @@ impl Board {
 pub struct Outcome {
     pub produced: Tally,
     pub consumed: Tally,
+    /// When the work could begin, which a group's members must wait for.
+    pub began_ns: u64,
     /// When the last reply came.
     pub ended_ns: u64,
     /// The share of its time that the busiest thread was not waiting.
@@ -74,7 +76,13 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn merge(&mut self, other: &Outcome) {
+    /// How long the work took; never 0.
+    pub fn nanoseconds(&self) -> u64 {
+        self.ended_ns.saturating_sub(self.began_ns).max(1)
+    }
+
+    pub fn merge(&mut self, other: &Outcome) {
+        self.began_ns = self.began_ns.max(other.began_ns);
         self.produced += &other.produced;
         self.consumed += &other.consumed;
         self.ended_ns = self.ended_ns.max(other.ended_ns);

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use shardlog_wire::Compression;
 
+use crate::schedule::Schedule;
+
 /// The cluster and topic to load, and how much of this machine to use for it.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -41,11 +43,32 @@ pub enum Acks {
     All = -1,
 }
 
-/// How records are written.
+/// What is written, and how fast.
+#[derive(Clone, Debug)]
+pub struct Records {
+    pub new_topic: NewTopic,
+    /// The size of each value.
+    pub bytes: usize,
+    /// Records per second; `None` is a closed loop.
+    pub rate: Option<f64>,
+    /// Stops the load early. The generator rounds it up to whole batches.
+    pub limit: Option<u64>,
+}
+
+impl Records {
+    /// The most batches that a run sends, if each has `per_batch` records.
+    pub(crate) fn batches(&self, per_batch: u64, schedule: Option<Schedule>, duration: Duration) -> u64 {
+        u64::min(
+            self.limit.map_or(u64::MAX, |limit| limit.div_ceil(per_batch)),
+            schedule.map_or(u64::MAX, |schedule| schedule.batches_in(duration)),
+        )
+    }
+}
+
+/// How the generator writes records.
 #[derive(Clone, Debug)]
 pub struct Produce {
-    pub new_topic: NewTopic,
-    pub record_bytes: usize,
+    pub records: Records,
     /// The most that a batch holds before compression, though always one record.
     pub batch_bytes: usize,
     /// At a fixed rate, how long a batch waits for more records. In a closed loop batches are full.
@@ -54,10 +77,6 @@ pub struct Produce {
     pub compression: Compression,
     /// Unanswered requests on each connection.
     pub in_flight: usize,
-    /// Records per second; `None` is a closed loop.
-    pub rate: Option<f64>,
-    /// Stops the load early. Rounded up to whole batches.
-    pub max_records: Option<u64>,
 }
 
 /// How records are read. The defaults are those of Kafka's consumer.
@@ -84,4 +103,14 @@ pub enum Workload {
     },
     /// Writes records and reads them as they arrive.
     EndToEnd(Produce, Fetch),
+    /// Writes through shardlog's producer. Record `n` gets the key `n % keys`, in decimal.
+    ClientProduce {
+        records: Records,
+        keys: Option<u64>,
+        properties: Vec<(String, String)>,
+    },
+    /// Reads what the topic holds at the start, through a group of shardlog's consumers.
+    GroupConsume {
+        properties: Vec<(String, String)>,
+    },
 }

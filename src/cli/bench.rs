@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
-use shardlog_bench::{Acks, Fetch, NewTopic, Produce, Target, Workload};
+use shardlog_bench::{Acks, Fetch, NewTopic, Produce, Records, Target, Workload};
 use shardlog_wire::Compression;
 
 const MAX_BATCH_BYTES: u64 = 100 << 20;
@@ -24,6 +24,10 @@ Examples:
 
   # Latency from producer to consumer at 5,000 records a second
   shardlog bench end-to-end --rate 5000 --linger-ms 0
+
+  # Through shardlog's producer, then through a group of 4
+  shardlog bench client-produce --num-records 1000000 --property compression.type=lz4
+  shardlog bench group-consume --connections 4
 
 The topic and its records are kept. Remove them with `shardlog topic delete`.";
 
@@ -65,6 +69,27 @@ enum Kind {
         #[command(flatten)]
         fetch: FetchArgs,
     },
+    /// Write records through shardlog's producer, as an application would
+    #[command(after_help = EXAMPLES)]
+    ClientProduce {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        records: RecordArgs,
+        /// Give the records the keys 0 to N-1, over and over [default: no keys]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+        keys: Option<u64>,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+    /// Read a topic from its start to its end through a new consumer group
+    #[command(after_help = EXAMPLES)]
+    GroupConsume {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
 }
 
 #[derive(Args)]
@@ -80,9 +105,9 @@ struct RunArgs {
     /// The longest that the load lasts
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     duration: Duration,
-    /// Connections to each broker
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = count(1, 100_000))]
-    connections: usize,
+    /// Connections to each broker [default: 8]; through the client, producers or members [default: 1]
+    #[arg(long, value_name = "N", value_parser = count(1, 100_000))]
+    connections: Option<usize>,
     /// Threads that share the connections
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, 1024))]
     threads: usize,
@@ -101,11 +126,47 @@ struct RunArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Writing")]
-struct ProduceArgs {
+#[command(next_help_heading = "Records")]
+struct RecordArgs {
     /// The size of a record's value
     #[arg(long, value_name = "BYTES", default_value_t = 100, value_parser = count(0, MAX_BATCH_BYTES))]
     record_size: usize,
+    /// Records per second, each timed from when it was meant to be sent [default: a closed loop]
+    #[arg(long, alias = "throughput", value_name = "N", value_parser = positive)]
+    rate: Option<f64>,
+    /// Stop after this many records (in whole batches, but for client-produce)
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    num_records: Option<u64>,
+    /// The topic's partitions [default: those it has, or 16 if it is new]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+    /// Replicas of a new topic [default: the broker's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+    /// A setting of a new topic; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    topic_config: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Client")]
+struct ClientArgs {
+    /// A setting of the client, such as linger.ms=0; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    property: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+struct ProduceArgs {
+    #[command(flatten)]
+    records: RecordArgs,
+    #[command(flatten)]
+    requests: RequestArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Writing")]
+struct RequestArgs {
     /// The most that a batch holds before compression; 0 sends each record alone
     #[arg(long, value_name = "BYTES", default_value_t = 16384, value_parser = count(0, MAX_BATCH_BYTES))]
     batch_size: usize,
@@ -121,21 +182,6 @@ struct ProduceArgs {
     /// Unanswered requests on each connection
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = count(1, 100_000))]
     in_flight: usize,
-    /// Records per second, each timed from when it was meant to be sent [default: a closed loop]
-    #[arg(long, alias = "throughput", value_name = "N", value_parser = positive)]
-    rate: Option<f64>,
-    /// Stop after this many records, rounded up to whole batches
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
-    num_records: Option<u64>,
-    /// The topic's partitions [default: those it has, or 16 if it is new]
-    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
-    partitions: Option<i32>,
-    /// Replicas of a new topic [default: the broker's]
-    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
-    replication_factor: Option<i16>,
-    /// A setting of a new topic; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
-    topic_config: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -158,11 +204,19 @@ impl Bench {
             Kind::Produce { run, produce } => (run, Workload::Produce(produce.into())),
             Kind::Consume { run, fetch, repeat } => (run, Workload::Consume { fetch: fetch.into(), repeat }),
             Kind::EndToEnd { run, produce, fetch } => (run, Workload::EndToEnd(produce.into(), fetch.into())),
+            Kind::ClientProduce { run, records, keys, client } => {
+                (run, Workload::ClientProduce { records: records.into(), keys, properties: client.property })
+            }
+            Kind::GroupConsume { run, client } => {
+                (run, Workload::GroupConsume { properties: client.property })
+            }
         };
+        let through_client =
+            matches!(workload, Workload::ClientProduce { .. } | Workload::GroupConsume { .. });
         let target = Target {
             bootstrap: run.bootstrap_server,
             topic: run.topic,
-            connections: run.connections,
+            connections: run.connections.unwrap_or(if through_client { 1 } else { 8 }),
             threads: run.threads,
             duration: run.duration,
             timeout: run.timeout,
@@ -180,22 +234,23 @@ impl Bench {
     }
 }
 
+impl From<RecordArgs> for Records {
+    fn from(args: RecordArgs) -> Records {
+        let RecordArgs { partitions, replication_factor, topic_config: configs, .. } = args;
+        let new_topic = NewTopic { partitions, replication_factor, configs };
+        Records { new_topic, bytes: args.record_size, rate: args.rate, limit: args.num_records }
+    }
+}
+
 impl From<ProduceArgs> for Produce {
-    fn from(args: ProduceArgs) -> Produce {
+    fn from(ProduceArgs { records, requests }: ProduceArgs) -> Produce {
         Produce {
-            new_topic: NewTopic {
-                partitions: args.partitions,
-                replication_factor: args.replication_factor,
-                configs: args.topic_config,
-            },
-            record_bytes: args.record_size,
-            batch_bytes: args.batch_size,
-            linger: Duration::from_millis(args.linger_ms.into()),
-            acks: args.acks,
-            compression: args.compression,
-            in_flight: args.in_flight,
-            rate: args.rate,
-            max_records: args.num_records,
+            records: records.into(),
+            batch_bytes: requests.batch_size,
+            linger: Duration::from_millis(requests.linger_ms.into()),
+            acks: requests.acks,
+            compression: requests.compression,
+            in_flight: requests.in_flight,
         }
     }
 }

@@ -3,3 +3,5 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 pub mod drivers;
+
+mod bench;
