@@ -56,10 +56,16 @@ impl Compression {
 
     /// Appends `plain`, compressed at the codec's default level, to `out`.
     pub fn compress(self, plain: &[u8], out: &mut Vec<u8>) {
+        self.compress_at(None, plain, out);
+    }
+
+    /// As [`compress`](Self::compress), at `level`. Only gzip and zstd have levels here.
+    pub fn compress_at(self, level: Option<i32>, plain: &[u8], out: &mut Vec<u8>) {
         match self {
             Self::None => out.extend_from_slice(plain),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                let level = level.map(|level| flate2::Compression::new(level.clamp(1, 9) as u32));
+                let mut encoder = flate2::write::GzEncoder::new(out, level.unwrap_or_default());
                 encoder.write_all(plain).and_then(|()| encoder.try_finish()).expect(TO_MEMORY);
             }
             Self::Snappy => {
@@ -82,7 +88,9 @@ impl Compression {
                 out.reserve(zstd::zstd_safe::compress_bound(plain.len()));
                 let mut spare = std::io::Cursor::new(out);
                 spare.set_position(spare.get_ref().len() as u64);
-                encoder.compress(&mut spare, plain, zstd::DEFAULT_COMPRESSION_LEVEL).expect(TO_MEMORY);
+                encoder
+                    .compress(&mut spare, plain, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))
+                    .expect(TO_MEMORY);
             }),
         }
     }

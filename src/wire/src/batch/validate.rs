@@ -1,6 +1,6 @@
 //! Checks a producer's batch as Kafka does, in Kafka's order and with its error codes.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::header::{MAGIC, MAGIC_AT};
 use super::{Batch, BatchHeader, HEADER_BYTES, Records, TimestampType};
@@ -19,6 +19,7 @@ pub struct Rules {
     pub require_keys: bool,
     /// The codec to store in; `None` keeps the producer's.
     pub compression: Option<Compression>,
+    pub compression_level: Option<i32>,
     /// Produce knows zstd from version 7.
     pub allow_zstd: bool,
 }
@@ -33,6 +34,7 @@ impl Default for Rules {
             max_after_ms: i64::MAX,
             require_keys: false,
             compression: None,
+            compression_level: None,
             allow_zstd: true,
         }
     }
@@ -101,23 +103,21 @@ pub fn validate(
         TimestampType::CreateTime => header.max_timestamp = max_timestamp,
         TimestampType::LogAppendTime => header.set_log_append_time(now_ms),
     }
-    let mut body = match rules.compression {
+    let body = match rules.compression {
         Some(wanted) if wanted != codec => {
-            let batch = super::assemble(header, wanted, plain);
-            header = Batch::parse(&batch).ok().flatten().ok_or_else(|| too_large(batch.len(), rules))?.header;
-            if batch.len() > rules.max_batch_bytes {
-                return Err(too_large(batch.len(), rules));
+            let mut body = Vec::new();
+            wanted.compress_at(rules.compression_level, plain, &mut body);
+            if HEADER_BYTES + body.len() > rules.max_batch_bytes {
+                return Err(too_large(HEADER_BYTES + body.len(), rules));
             }
-            Bytes::from(batch)
+            header.set_compression(wanted);
+            Bytes::from(body)
         }
-        _ => {
-            if header != as_sent {
-                header.seal(&records[HEADER_BYTES..]);
-            }
-            records.clone()
-        }
+        _ => records.slice(HEADER_BYTES..),
     };
-    body.advance(HEADER_BYTES);
+    if header != as_sent {
+        header.seal(&body);
+    }
     Ok(Accepted { header, body })
 }
 
