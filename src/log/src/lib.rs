@@ -1,1 +1,43 @@
-//! Segments, indexes, producer state and recovery.
+//! A partition's log: segments, indexes, producer state, recovery, retention and compaction.
+//!
+//! Start at [`Log`]. It is one `Send` value that its shard owns, and none of its methods waits for
+//! the disk. Whatever would is handed out as a job, a value whose `run` blocks on another thread
+//! and whose result is given back to the log. All I/O goes through [`Disk`].
+//!
+//! `docs/storage.md` describes the files.
+
+mod append;
+mod cache;
+mod checkpoint;
+mod compaction;
+mod directory;
+mod disk;
+mod epochs;
+mod error;
+mod index;
+mod log;
+mod producers;
+mod read;
+mod recovery;
+mod retention;
+mod scan;
+mod segment;
+mod storage;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub use append::{Appended, Prepare, Prepared};
+pub use checkpoint::{Checkpoint, Saved};
+pub use compaction::{Cleaned, Compaction};
+pub use directory::{Directory, DirectoryName};
+pub use disk::{Disk, DiskDir, DiskFile, LocalDisk, Mapped};
+pub use error::Error;
+pub use log::{Log, LogConfig, Mark};
+pub use read::{Found, Limits, Read, Records, Wait};
+pub use recovery::Recovery;
+pub use retention::Trash;
+pub use storage::{Storage, StorageLimits};
+pub use sync::{Flush, Flushed};
+pub use time::{TimeLookup, TimedOffset};

@@ -1,0 +1,239 @@
+//! Appending, in two steps so that many batches share one write: [`Log::append`] gives a batch
+//! its offsets and queues it, and [`Log::write`] writes the queue, rolling segments as it goes.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use shardlog_wire::batch::{Accepted, BatchHeader};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TimestampType};
+use smallvec::SmallVec;
+
+use crate::directory::LOG;
+use crate::error::Context;
+use crate::segment::{Segment, SegmentFiles, Summary};
+use crate::{DiskFile, Error, Log, Wait};
+
+/// A shorter body is copied beside its header: that is cheaper than a part of its own in the write.
+const COPY_BELOW: usize = 2048;
+/// Bounds the staging buffer.
+const BATCHES_PER_WRITE: usize = 512;
+
+/// Where a batch is, or will be once it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub end: Offset,
+    pub log_append_time: Option<i64>,
+}
+
+/// What must be done to a file before the log can write again.
+pub struct Prepare {
+    files: Arc<SegmentFiles>,
+    step: Step,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Open,
+    Trim(u64),
+    Roll,
+}
+
+pub struct Prepared(Prepare, Arc<dyn DiskFile>);
+
+impl Prepare {
+    /// Blocks. Give the result to [`Log::resume`].
+    pub fn run(self) -> Result<Prepared, Error> {
+        let file = match self.step {
+            // The log file comes last and is empty, so a failure leaves nothing that recovery heeds.
+            Step::Roll => self.files.create()?,
+            Step::Open | Step::Trim(_) => self.files.file(Wait::Yes)?,
+        };
+        if let Step::Trim(size) = self.step {
+            file.truncate(size).with("truncate", || self.files.path(LOG))?;
+            // Or a crash could bring back batches whose offsets have been given out again.
+            file.sync().synced(&self.files.path(LOG))?;
+        }
+        Ok(Prepared(self, file))
+    }
+}
+
+impl Log {
+    /// Gives a batch its offsets and queues it, unless it repeats an earlier one: then that one's
+    /// place is returned. Either way it is safe only once the written end has reached its `end`.
+    #[inline]
+    pub fn append(
+        &mut self,
+        mut batch: Accepted,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Appended, ErrorCode> {
+        let (header, base_offset) = (&mut batch.header, self.assigned());
+        let place = |header: &BatchHeader, base_offset: Offset, timestamp| Appended {
+            base_offset,
+            end: base_offset + i64::from(header.last_offset_delta) + 1,
+            log_append_time: (header.timestamp_type() == TimestampType::LogAppendTime).then_some(timestamp),
+        };
+        if header.size() as u64 > self.config.segment_bytes {
+            return Err(ErrorCode::RecordListTooLarge);
+        }
+        header.base_offset = base_offset;
+        header.set_leader_epoch(epoch);
+        if let Some(producer) = header.producer() {
+            if let Some(original) = self.producers.check(producer, header, base_offset)? {
+                return Ok(place(header, original.base_offset, original.timestamp));
+            }
+            self.producers.record(producer, header, self.written().offset, now_ms);
+        }
+        self.epochs.begin(epoch, base_offset);
+        let appended = place(header, base_offset, header.max_timestamp);
+        self.pending.push(batch);
+        Ok(appended)
+    }
+
+    /// Writes the queue to the page cache. If it returns a job, run that and [`resume`](Self::resume)
+    /// before writing again; appends may go on meanwhile.
+    ///
+    /// After an error, all beyond the written end has been forgotten, as if never appended.
+    pub fn write(&mut self, now_ms: i64, staging: &mut Vec<u8>) -> Result<Option<Prepare>, Error> {
+        let mut opened = self.opened.take();
+        while !self.pending.is_empty() || self.roll_wanted {
+            let (count, active) = (self.fitting(now_ms), self.active());
+            let (files, step) = match opened.take().map_or_else(|| active.files.file(Wait::No), Ok) {
+                _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
+                _ if count == 0 => (SegmentFiles::new(&self.directory, active.summary.end), Step::Roll),
+                Err(_) => (active.files.clone(), Step::Open),
+                Ok(file) => {
+                    self.write_batches(&*file, count, now_ms, staging)?;
+                    opened = Some(file);
+                    continue;
+                }
+            };
+            return Ok(Some(Prepare { files, step }));
+        }
+        Ok(None)
+    }
+
+    /// Takes the outcome of a [`Prepare`]. After an error, all beyond the written end has been forgotten.
+    pub fn resume(&mut self, outcome: Result<Prepared, Error>, now_ms: i64) -> Result<(), Error> {
+        let Prepared(Prepare { files, step }, file) = outcome.inspect_err(|_| self.abandon())?;
+        match step {
+            Step::Open => {}
+            Step::Trim(_) => self.torn = false,
+            Step::Roll => {
+                self.active_mut().index_newest();
+                self.segments.push(Segment::new(files.clone(), Summary::empty(files.base, now_ms)));
+                (self.roll_wanted, self.jitter) = (false, fastrand::f64());
+                self.changes += 1;
+            }
+        }
+        self.opened = Some(file);
+        Ok(())
+    }
+
+    /// Has the next [`write`](Self::write) start a new segment, if the active one holds anything.
+    pub(crate) fn request_roll(&mut self) {
+        self.roll_wanted = self.active().summary.size > 0;
+    }
+
+    /// Whether a roll that was asked for has yet to succeed or fail.
+    pub fn is_rolling(&self) -> bool {
+        self.roll_wanted
+    }
+
+    /// The active segment's file, if it is open, for write-behind and for reserving space. The
+    /// checkpoint after its roll, or at a stop, frees what is still reserved.
+    pub fn active_file(&mut self) -> Option<Arc<dyn DiskFile>> {
+        let active = self.active_mut();
+        active.reserved = true;
+        active.files.file(Wait::No).ok()
+    }
+
+    /// How many of the queued batches go into the active segment next.
+    #[inline]
+    fn fitting(&self, now_ms: i64) -> usize {
+        let (config, active) = (&*self.config, self.active());
+        let summary = &active.summary;
+        let index_full = active.recent.largest_after(&summary.stored) + 12 > config.segment_index_bytes;
+        if summary.size > 0 && (self.roll_wanted || index_full) {
+            return 0;
+        }
+        // Compaction leaves the active segment alone, so its longest lag needs a roll.
+        let span_ms = if config.compact {
+            config.segment_ms.min(config.max_compaction_lag_ms)
+        } else {
+            config.segment_ms
+        };
+        let span_ms = span_ms - (config.segment_jitter_ms.min(span_ms) as f64 * self.jitter) as i64;
+        let (mut size, mut first_timestamp) = (summary.size, summary.first_timestamp);
+        let fits = |batch: &&Accepted| {
+            let header = &batch.header;
+            let age_ms = first_timestamp
+                .map_or(now_ms - summary.created_ms, |first| header.max_timestamp.saturating_sub(first));
+            let is_first = size == 0;
+            size += header.size() as u64;
+            first_timestamp = first_timestamp.or((header.max_timestamp >= 0).then_some(header.max_timestamp));
+            is_first
+                || size <= config.segment_bytes
+                    && age_ms <= span_ms
+                    && header.last_offset() - summary.base <= i32::MAX.into()
+        };
+        self.pending.iter().take(BATCHES_PER_WRITE).take_while(fits).count()
+    }
+
+    fn write_batches(
+        &mut self,
+        file: &dyn DiskFile,
+        count: usize,
+        now_ms: i64,
+        staging: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let before = self.active().summary.size;
+        if let Err(error) = write_gathered(file, &self.pending[..count], before, staging) {
+            self.abandon();
+            self.torn = true;
+            return Err(error).with("write", || self.active().files.path(LOG));
+        }
+        let active = self.segments.last_mut().expect("a log always has a segment");
+        for batch in self.pending.drain(..count) {
+            active.track(&batch.header, self.config.index_interval_bytes);
+        }
+        active.summary.written_ms = now_ms;
+        self.bytes_written += active.summary.size - before;
+        self.changes += 1;
+        Ok(())
+    }
+
+    fn abandon(&mut self) {
+        let end = self.written().offset;
+        self.pending.clear();
+        self.roll_wanted = false;
+        self.producers.cut_back(end);
+        self.epochs.cut_back(end);
+    }
+}
+
+fn write_gathered(
+    file: &dyn DiskFile,
+    batches: &[Accepted],
+    position: u64,
+    staging: &mut Vec<u8>,
+) -> std::io::Result<()> {
+    staging.clear();
+    let mut large = SmallVec::<[(usize, &[u8]); 16]>::new();
+    for batch in batches {
+        staging.extend_from_slice(&batch.header.encode());
+        if batch.body.len() < COPY_BELOW {
+            staging.extend_from_slice(&batch.body);
+        } else {
+            large.push((staging.len(), &batch.body));
+        }
+    }
+    let (mut parts, mut taken) = (SmallVec::<[IoSlice; 32]>::new(), 0);
+    for (before, body) in large {
+        parts.extend([IoSlice::new(&staging[taken..before]), IoSlice::new(body)]);
+        taken = before;
+    }
+    parts.push(IoSlice::new(&staging[taken..]));
+    file.write_at(&mut parts, position)
+}

@@ -1,0 +1,116 @@
+//! Decides what is left of a batch.
+
+use shardlog_wire::batch::{Batch, Record, assemble};
+use shardlog_wire::{Compression, Malformed, Offset, TimestampType};
+
+use super::key_map::KeyMap;
+use super::{Pulse, beat};
+use crate::Error;
+
+pub(super) const RECORDS_PER_PULSE: usize = 16;
+
+pub(super) enum Kept {
+    All,
+    /// A new batch over the same offsets.
+    Some(Vec<u8>),
+    Nothing,
+}
+
+pub(super) struct Filter {
+    keys: KeyMap,
+    /// The map knows nothing of the records from here on, so they stay.
+    pub mapped_until: Offset,
+    /// The earliest delete horizon of the tombstones kept so far.
+    pub next_horizon_ms: Option<i64>,
+    /// The batch that ends here stays, even if emptied, so that a reader can get past the gap.
+    last_end: Offset,
+    last_batches: Vec<Offset>,
+    now_ms: i64,
+    /// For tombstones that this pass is the first to meet (KIP-534).
+    horizon_ms: i64,
+    scratch: Vec<u8>,
+    verdicts: Vec<bool>,
+}
+
+impl Filter {
+    pub fn new(
+        keys: KeyMap,
+        mapped_until: Offset,
+        last_end: Offset,
+        last_batches: Vec<Offset>,
+        now_ms: i64,
+        horizon_ms: i64,
+    ) -> Self {
+        let (scratch, verdicts) = Default::default();
+        Self {
+            keys,
+            mapped_until,
+            next_horizon_ms: None,
+            last_end,
+            last_batches,
+            now_ms,
+            horizon_ms,
+            scratch,
+            verdicts,
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        batch: &Batch,
+        pulse: Pulse,
+        damaged: impl Fn(Malformed) -> Error,
+    ) -> Result<Kept, Error> {
+        let mut header = batch.header;
+        if header.is_control() || header.base_offset >= self.mapped_until {
+            return Ok(Kept::All);
+        }
+        let horizon_passed = header.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
+        let is_live = |record: &Record| {
+            let is_latest = |key| self.keys.get(key).is_none_or(|latest| latest <= record.offset);
+            record.offset >= self.mapped_until
+                || record.key.is_some_and(is_latest) && (record.value.is_some() || !horizon_passed)
+        };
+        let records = batch.records(&mut self.scratch).map_err(&damaged)?;
+        let (mut live, mut tombstones, mut newest) = (0, false, -1);
+        self.verdicts.clear();
+        for (index, record) in records.clone().enumerate() {
+            if index % RECORDS_PER_PULSE == 0 {
+                beat(pulse)?;
+            }
+            let record = record.map_err(&damaged)?;
+            self.verdicts.push(is_live(&record));
+            if self.verdicts[index] {
+                (live, tombstones, newest) =
+                    (live + 1, tombstones || record.value.is_none(), newest.max(record.timestamp));
+            }
+        }
+
+        // A tombstone's time starts once the records that it deletes are gone.
+        if tombstones && header.delete_horizon().is_none() && header.end_offset() <= self.mapped_until {
+            header.set_delete_horizon(self.horizon_ms);
+        }
+        if tombstones {
+            self.next_horizon_ms = self.next_horizon_ms.into_iter().chain(header.delete_horizon()).min();
+        }
+        if live == 0
+            && header.end_offset() != self.last_end
+            && self.last_batches.binary_search(&header.base_offset).is_err()
+        {
+            return Ok(Kept::Nothing);
+        }
+        header.record_count = live;
+        if header == batch.header {
+            return Ok(Kept::All);
+        }
+        if live > 0 && header.timestamp_type() == TimestampType::CreateTime {
+            header.max_timestamp = newest;
+        }
+        let mut plain = Vec::new();
+        for (record, _) in records.flatten().zip(&self.verdicts).filter(|(_, is_live)| **is_live) {
+            record.put(&mut plain, &header);
+        }
+        let codec = if live == 0 { Compression::None } else { header.compression().map_err(damaged)? };
+        Ok(Kept::Some(assemble(header, codec, &plain)))
+    }
+}

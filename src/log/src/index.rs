@@ -1,0 +1,214 @@
+//! A segment's sparse offset and time indexes, in Kafka's formats.
+//!
+//! New entries stay in memory until a checkpoint appends them to the files; from then on they are
+//! read through a mapping. So memory does not grow with the segment. The files are never synced:
+//! the checkpoint holds their CRCs, and what does not match is rebuilt from the segment.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shardlog_wire::Offset;
+
+use crate::cache::Slot;
+use crate::directory::{OFFSET_INDEX, TIME_INDEX};
+use crate::error::Context;
+use crate::segment::{Segment, SegmentFiles};
+use crate::{Error, Mapped, Wait};
+
+/// A batch's last offset, less the segment's base, then its position.
+const OFFSET_ENTRY: usize = 8;
+/// The largest timestamp so far, then the last offset of the batch that has it, less the base.
+const TIME_ENTRY: usize = 12;
+
+/// The position of the last indexed batch that ends at or before `relative`.
+fn position_in(entries: &[u8], relative: u32) -> Option<u64> {
+    let field = |entry: &[u8; OFFSET_ENTRY], at: usize| {
+        u32::from_be_bytes([entry[at], entry[at + 1], entry[at + 2], entry[at + 3]])
+    };
+    let entries = entries.as_chunks::<OFFSET_ENTRY>().0;
+    let after = entries.partition_point(|entry| field(entry, 0) <= relative);
+    Some(field(&entries[after.checked_sub(1)?], 4).into())
+}
+
+/// A relative offset up to which every record is older than `timestamp`.
+fn older_in(entries: &[u8], timestamp: i64) -> Option<u32> {
+    let entries = entries.as_chunks::<TIME_ENTRY>().0;
+    let after = entries.partition_point(|entry| {
+        entry.first_chunk().is_some_and(|time| i64::from_be_bytes(*time) < timestamp)
+    });
+    entries[after.checked_sub(1)?].last_chunk().copied().map(u32::from_be_bytes)
+}
+
+/// Entries of both indexes, encoded.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entries {
+    offsets: Vec<u8>,
+    times: Vec<u8>,
+}
+
+impl Entries {
+    pub fn push_offset(&mut self, relative: u32, position: u64) {
+        self.offsets.extend_from_slice(&relative.to_be_bytes());
+        self.offsets.extend_from_slice(&(position as u32).to_be_bytes());
+    }
+
+    pub fn push_time(&mut self, timestamp: i64, relative: u32) {
+        self.times.extend_from_slice(&timestamp.to_be_bytes());
+        self.times.extend_from_slice(&relative.to_be_bytes());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.offsets.is_empty() && self.times.is_empty()
+    }
+
+    pub fn position(&self, relative: u32) -> Option<u64> {
+        position_in(&self.offsets, relative)
+    }
+
+    pub fn older(&self, timestamp: i64) -> Option<u32> {
+        older_in(&self.times, timestamp)
+    }
+
+    /// Drops the entries by which `after` exceeds `before`, and frees their memory.
+    pub fn forget(&mut self, before: &Stored, after: &Stored) {
+        self.offsets = self.offsets[(after.offsets.len - before.offsets.len) as usize..].to_vec();
+        self.times = self.times[(after.times.len - before.times.len) as usize..].to_vec();
+    }
+
+    /// Writes these after what is stored, and returns what is stored then. Blocks.
+    pub fn store(&self, files: &SegmentFiles, stored: Stored) -> Result<Stored, Error> {
+        for (extension, extent, bytes) in
+            [(OFFSET_INDEX, stored.offsets, &self.offsets), (TIME_INDEX, stored.times, &self.times)]
+        {
+            if bytes.is_empty() {
+                continue;
+            }
+            let (storage, path) = (&files.directory.storage, files.path(extension));
+            // If the file has gone, this leaves a hole, which fails the CRC and gets rebuilt.
+            let file = match storage.disk.open(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => storage.disk.create(&path),
+                opened => opened,
+            };
+            file.on("open", &path)?
+                .write_at(&mut [IoSlice::new(bytes)], extent.len.into())
+                .on("write", &path)?;
+        }
+        Ok(self.after(stored))
+    }
+
+    /// Replaces both files by ones that hold just these. Blocks.
+    pub fn replace(&self, files: &SegmentFiles) -> Result<Stored, Error> {
+        files.directory.storage.write(&files.path(OFFSET_INDEX), &self.offsets)?;
+        files.directory.storage.write(&files.path(TIME_INDEX), &self.times)?;
+        Ok(self.after(Stored::default()))
+    }
+
+    /// What is stored once these follow `stored`.
+    pub fn after(&self, stored: Stored) -> Stored {
+        Stored {
+            offsets: stored.offsets.extended(&self.offsets),
+            times: stored.times.extended(&self.times),
+            last_offset_entry: self.offsets.last_chunk().copied().or(stored.last_offset_entry),
+        }
+    }
+
+    /// The size of the larger file once these follow `stored`.
+    pub fn largest_after(&self, stored: &Stored) -> u64 {
+        (stored.offsets.len as usize + self.offsets.len()).max(stored.times.len as usize + self.times.len())
+            as u64
+    }
+}
+
+/// The valid start of an index file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub len: u32,
+    crc: u32,
+}
+
+impl Extent {
+    fn extended(self, bytes: &[u8]) -> Self {
+        Self { len: self.len + bytes.len() as u32, crc: crc32c::crc32c_append(self.crc, bytes) }
+    }
+}
+
+/// What a segment's index files hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    pub offsets: Extent,
+    pub times: Extent,
+    /// Spares readers at the tail the mapping.
+    last_offset_entry: Option<[u8; OFFSET_ENTRY]>,
+}
+
+impl Stored {
+    /// The position to scan from, if that can be told without the files.
+    pub fn position(&self, relative: u32) -> Option<u64> {
+        self.last_offset_entry.map_or(Some(0), |entry| position_in(&entry, relative))
+    }
+}
+
+pub(crate) struct LoadedIndex {
+    offsets: Box<dyn Mapped>,
+    times: Box<dyn Mapped>,
+}
+
+/// A job's way to the stored entries of one segment.
+#[derive(Clone)]
+pub(crate) struct StoredIndex {
+    pub files: Arc<SegmentFiles>,
+    pub slot: Arc<Slot<LoadedIndex>>,
+    pub stored: Stored,
+    /// For a rebuild.
+    pub segment_bytes: u64,
+    pub interval_bytes: u64,
+}
+
+impl StoredIndex {
+    /// A position at or before the batch that holds `offset`.
+    pub fn position(&self, offset: Offset, wait: Wait) -> Result<u64, Error> {
+        let loaded = match (self.slot.get(), wait) {
+            (Some(loaded), Wait::Yes) => loaded,
+            (Some(loaded), Wait::No) if loaded.offsets.is_resident() => loaded,
+            (_, Wait::No) => return Err(Error::WouldBlock),
+            (None, Wait::Yes) => self.load()?,
+        };
+        Ok(position_in(loaded.offsets.bytes(), self.files.relative(offset)).unwrap_or(0))
+    }
+
+    /// An offset before which every record is older than `timestamp`. Blocks.
+    pub fn older(&self, timestamp: i64) -> Result<Offset, Error> {
+        let loaded = self.slot.get().map_or_else(|| self.load(), Ok)?;
+        Ok(self.files.base + older_in(loaded.times.bytes(), timestamp).unwrap_or(0).into())
+    }
+
+    fn load(&self) -> Result<Arc<LoadedIndex>, Error> {
+        let loaded =
+            match (self.map(OFFSET_INDEX, self.stored.offsets), self.map(TIME_INDEX, self.stored.times)) {
+                (Some(offsets), Some(times)) => LoadedIndex { offsets, times },
+                _ => self.rebuild()?,
+            };
+        self.files.check_current()?;
+        Ok(self.files.directory.storage.indexes.fill(&self.slot, loaded))
+    }
+
+    fn map(&self, extension: &str, extent: Extent) -> Option<Box<dyn Mapped>> {
+        if extent.len == 0 {
+            return Some(Box::new(Vec::new()));
+        }
+        let file = self.files.directory.storage.disk.open(&self.files.path(extension)).ok()?;
+        file.map(extent.len as usize).ok().filter(|mapped| crc32c::crc32c(mapped.bytes()) == extent.crc)
+    }
+
+    /// In memory only, as a checkpoint may be writing to the files. The next start mends them.
+    fn rebuild(&self) -> Result<LoadedIndex, Error> {
+        let Entries { offsets, times } =
+            Segment::reindex(&self.files, self.segment_bytes, self.interval_bytes)?.recent;
+        self.files.check_current()?;
+        let path = self.files.path(OFFSET_INDEX);
+        tracing::warn!("the indexes of {} were damaged, and are rebuilt", path.display());
+        self.files.directory.storage.remove(&path)?;
+        Ok(LoadedIndex { offsets: Box::new(offsets), times: Box::new(times) })
+    }
+}

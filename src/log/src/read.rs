@@ -1,0 +1,186 @@
+//! Finding the bytes that answer a fetch.
+//!
+//! [`Log::read`] only plans. A shard runs the plan with [`Wait::No`], which succeeds when all that
+//! it needs is in memory; otherwise another thread runs the same plan with [`Wait::Yes`].
+
+use std::sync::Arc;
+
+use shardlog_wire::Offset;
+use shardlog_wire::batch::{BatchHeader, HEADER_BYTES, batches};
+
+use crate::directory::LOG;
+use crate::error::Context;
+use crate::index::StoredIndex;
+use crate::segment::SegmentFiles;
+use crate::{DiskFile, Error, Log, Mark};
+
+/// Covers the batches between two index entries at the default interval.
+const WINDOW_BYTES: u64 = 4096 + HEADER_BYTES as u64;
+
+/// Whether a job may wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    No,
+    Yes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_bytes: usize,
+    /// Return the first batch even if it is larger.
+    pub at_least_one: bool,
+    /// Fewer bytes than this are returned in memory, and more as a range of the file.
+    pub copy_below: usize,
+}
+
+pub enum Records {
+    /// Whole batches.
+    Bytes(Vec<u8>),
+    /// In the page cache when it was found. It may end within a batch, which readers discard.
+    Range { file: Arc<dyn DiskFile>, position: u64, len: usize },
+}
+
+pub struct Found {
+    /// Empty if the first batch is over the limit.
+    pub records: Records,
+    pub first_batch_bytes: usize,
+    /// How much there is to read from the first batch on, whatever the limit.
+    pub available_bytes: u64,
+}
+
+enum Start {
+    At(u64),
+    Indexed(StoredIndex),
+}
+
+/// A read within one segment.
+pub struct Read {
+    files: Arc<SegmentFiles>,
+    offset: Offset,
+    start: Start,
+    end_position: u64,
+    /// The readable bytes of the next segment.
+    bytes_beyond: u64,
+}
+
+impl Log {
+    /// Plans to read from the batch that holds `offset`, or the next one after a gap, up to `until`
+    /// at most. `None` if there is none.
+    #[inline]
+    pub fn read(&self, offset: Offset, until: Mark) -> Option<Read> {
+        if offset >= until.offset {
+            return None;
+        }
+        let first = self.segments.partition_point(|segment| segment.summary.end <= offset);
+        let mut readable = self.segments[first..].iter().filter_map(|segment| {
+            let summary = &segment.summary;
+            let in_part = if summary.base == until.segment { until.position } else { 0 };
+            let bytes = if summary.end <= until.offset { summary.size } else { in_part };
+            (bytes > 0).then_some((segment, bytes))
+        });
+        let (segment, end_position) = readable.next()?;
+        let indexed = || Start::Indexed(segment.stored_index(self.config.index_interval_bytes));
+        Some(Read {
+            files: segment.files.clone(),
+            offset,
+            start: segment.position(offset).map_or_else(indexed, Start::At),
+            end_position,
+            bytes_beyond: readable.next().map_or(0, |(_, bytes)| bytes),
+        })
+    }
+}
+
+impl Read {
+    pub fn run(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
+        let mut window =
+            Window { read: self, file: self.files.file(wait)?, wait, position: 0, bytes: Vec::new() };
+        let mut position = match &self.start {
+            Start::At(position) => *position,
+            Start::Indexed(index) => index.position(self.offset, wait)?,
+        };
+        // Near the tail, one read finds the first batch and is the answer too.
+        let left = self.end_position.saturating_sub(position);
+        let is_near = left < limits.copy_below.min(limits.max_bytes) as u64 + WINDOW_BYTES;
+        let mut ahead = if is_near { left } else { WINDOW_BYTES };
+        let first_batch_bytes = loop {
+            let header = window.header_at(position, ahead)?;
+            if header.last_offset() >= self.offset {
+                break header.size();
+            }
+            position += header.size() as u64;
+            ahead = if header.size() as u64 > WINDOW_BYTES { 0 } else { WINDOW_BYTES };
+        };
+        let left = self.end_position - position;
+        let len = match limits.max_bytes.min(left as usize) {
+            len if len >= first_batch_bytes => len,
+            _ if limits.at_least_one => first_batch_bytes,
+            _ => 0,
+        };
+        let records = if len < limits.copy_below.max(1) {
+            window.into_batches(position, len)?
+        } else {
+            window.into_range(position, len)?
+        };
+        Ok(Found { records, first_batch_bytes, available_bytes: left + self.bytes_beyond })
+    }
+}
+
+/// The part of the segment that was read last.
+struct Window<'a> {
+    read: &'a Read,
+    file: Arc<dyn DiskFile>,
+    wait: Wait,
+    position: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window<'_> {
+    /// Makes sure of `len` bytes at `position`, reading up to `ahead`. Returns where in `bytes` they start.
+    fn cover(&mut self, position: u64, len: usize, ahead: u64) -> Result<usize, Error> {
+        let left = self.read.end_position.saturating_sub(position);
+        if len as u64 > left {
+            return Err(self.damaged(position, "a batch is cut short"));
+        }
+        if position < self.position || position + len as u64 > self.position + self.bytes.len() as u64 {
+            self.position = position;
+            self.bytes.resize(len.max(ahead.min(left) as usize), 0);
+            let outcome = match self.wait {
+                Wait::No => self.file.read_cached_at(&mut self.bytes, position),
+                Wait::Yes => self.file.read_at(&mut self.bytes, position),
+            };
+            outcome.with("read", || self.read.files.path(LOG))?;
+        }
+        Ok((position - self.position) as usize)
+    }
+
+    fn header_at(&mut self, position: u64, ahead: u64) -> Result<BatchHeader, Error> {
+        let at = self.cover(position, HEADER_BYTES, ahead)?;
+        let header = self.bytes[at..].first_chunk().expect("just covered");
+        match BatchHeader::parse(header) {
+            Ok(header) if position + header.size() as u64 <= self.read.end_position => Ok(header),
+            Ok(_) => Err(self.damaged(position, "a batch is cut short")),
+            Err(error) => Err(self.damaged(position, error)),
+        }
+    }
+
+    fn into_batches(mut self, position: u64, len: usize) -> Result<Records, Error> {
+        let at = self.cover(position, len, 0)?;
+        let whole: usize =
+            batches(&self.bytes[at..at + len]).map_while(Result::ok).map(|batch| batch.bytes.len()).sum();
+        // A copy, so that a reply of many small parts holds no more memory than it sends.
+        Ok(Records::Bytes(self.bytes[at..at + whole].to_vec()))
+    }
+
+    fn into_range(self, position: u64, len: usize) -> Result<Records, Error> {
+        match self.wait {
+            Wait::No if !self.file.is_cached(position, len) => return Err(Error::WouldBlock),
+            Wait::No => {}
+            Wait::Yes => self.file.load(position, len).with("read", || self.read.files.path(LOG))?,
+        }
+        Ok(Records::Range { file: self.file, position, len })
+    }
+
+    fn damaged(&self, position: u64, what: impl ToString) -> Error {
+        Error::damaged(self.read.files.path(LOG), position, what)
+    }
+}

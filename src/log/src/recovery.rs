@@ -1,0 +1,287 @@
+//! Opening a log, after a clean stop or a crash. Blocks.
+//!
+//! What the checkpoint covers was durable: it is not read, and if its files are not all there,
+//! that is damage and the log does not open. What follows may be torn: it is scanned, and cut at
+//! the first batch that is not sound.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use shardlog_wire::Offset;
+
+use crate::checkpoint::State;
+use crate::compaction::settle_swap;
+use crate::directory::{LOG, OFFSET_INDEX, TIME_INDEX, parse_file_name};
+use crate::error::Context;
+use crate::producers::Producers;
+use crate::scan::Scanner;
+use crate::segment::{Segment, SegmentFiles, Summary};
+use crate::{Directory, Error, Log, LogConfig};
+
+/// What opening a log took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    pub scanned_bytes: u64,
+    pub cut_bytes: u64,
+}
+
+/// The sizes of a segment's files, where they exist.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    log: Option<u64>,
+    offsets: Option<u64>,
+    times: Option<u64>,
+}
+
+impl Log {
+    /// Opens the log in a directory that exists, making its first segment if need be.
+    pub fn open(
+        directory: Arc<Directory>,
+        config: Arc<LogConfig>,
+        now_ms: i64,
+    ) -> Result<(Self, Recovery), Error> {
+        let saved = State::read(&directory)?;
+        let mut found = survey(&directory, saved.as_ref())?;
+        let State { start, segments: summaries, epochs, producers, compaction } = saved.unwrap_or_default();
+        let mut log = Self {
+            producers: Producers::new(directory.storage.clone(), producers),
+            directory,
+            config,
+            segments: Vec::new(),
+            start,
+            epochs,
+            compaction,
+            pending: Vec::new(),
+            bytes_written: 0,
+            opened: None,
+            torn: false,
+            roll_wanted: false,
+            jitter: fastrand::f64(),
+            synced: summaries.last().map_or(Offset(0), |last| last.end),
+            synced_name: summaries.last().map(|last| last.base),
+            changes: 0,
+            saved_changes: 0,
+            saved_bytes: 0,
+            dropped: Vec::new(),
+        };
+        let mut recovery = Recovery::default();
+        log.restore(&summaries, &mut found, &mut recovery)?;
+        log.scan_tail(found, now_ms, &mut recovery)?;
+        if log.segments.is_empty() {
+            let files = SegmentFiles::new(&log.directory, Offset(0));
+            files.create()?;
+            log.segments.push(Segment::new(files, Summary::empty(Offset(0), now_ms)));
+        }
+        log.start = log.start.max(log.segments[0].summary.base);
+        log.epochs.cut_front(log.start);
+        Ok((log, recovery))
+    }
+
+    /// Takes over the segments that the checkpoint lists. Leaves in `found` the last of them, and
+    /// those that came later.
+    fn restore(
+        &mut self,
+        summaries: &[Summary],
+        found: &mut BTreeMap<Offset, Sizes>,
+        recovery: &mut Recovery,
+    ) -> Result<(), Error> {
+        let Some(last) = summaries.last() else { return Ok(()) };
+        let any_later = found.range(last.base + 1..).next().is_some();
+        for summary in summaries {
+            let files = SegmentFiles::new(&self.directory, summary.base);
+            let sizes = found.get(&summary.base).copied().unwrap_or_default();
+            match sizes.log {
+                // Retention got further than its checkpoint, or somebody made room by hand.
+                None if self.segments.is_empty() && (summary != last || any_later) => {
+                    self.changes += 1;
+                    continue;
+                }
+                None => return Err(Error::damaged(files.path(LOG), 0, "the file is missing")),
+                Some(size) if size < summary.size || size > summary.size && summary != last => {
+                    return Err(Error::damaged(
+                        files.path(LOG),
+                        size.min(summary.size),
+                        format!("it had {} bytes", summary.size),
+                    ));
+                }
+                Some(_) => {}
+            }
+            let mut segment = Segment::new(files, *summary);
+            self.mend_indexes(&mut segment, sizes, summary != last, recovery)?;
+            self.segments.push(segment);
+        }
+        let unlisted =
+            |base: &&Offset| summaries.binary_search_by_key(*base, |summary| summary.base).is_err();
+        for &base in found.range(..last.base).map(|(base, _)| base).filter(unlisted) {
+            // Retention or compaction had dropped it.
+            remove_segment(&self.directory, base)?;
+        }
+        *found = found.split_off(&last.base);
+        Ok(())
+    }
+
+    /// Index files of the right sizes are checked only when they are first read.
+    fn mend_indexes(
+        &mut self,
+        segment: &mut Segment,
+        sizes: Sizes,
+        sealed: bool,
+        recovery: &mut Recovery,
+    ) -> Result<(), Error> {
+        let summary = segment.summary;
+        let files = [
+            (OFFSET_INDEX, sizes.offsets, summary.stored.offsets.len),
+            (TIME_INDEX, sizes.times, summary.stored.times.len),
+        ];
+        if files.iter().any(|&(_, size, stored)| size < Some(stored.into())) {
+            *segment = Segment::reindex(&segment.files, summary.size, self.config.index_interval_bytes)?;
+            if sealed {
+                segment.index_newest();
+            }
+            let rebuilt = &mut segment.summary;
+            (rebuilt.created_ms, rebuilt.written_ms, rebuilt.generation) =
+                (summary.created_ms, summary.written_ms, summary.generation);
+            segment.set_stored(segment.recent.replace(&segment.files)?);
+            recovery.scanned_bytes += summary.size;
+            self.changes += 1;
+            return Ok(());
+        }
+        // A checkpoint that did not finish may have added entries.
+        for (extension, _, stored) in
+            files.into_iter().filter(|&(_, size, stored)| size > Some(stored.into()))
+        {
+            let path = segment.files.path(extension);
+            self.directory.storage.open(&path)?.truncate(stored.into()).on("truncate", &path)?;
+        }
+        Ok(())
+    }
+
+    fn scan_tail(
+        &mut self,
+        found: BTreeMap<Offset, Sizes>,
+        now_ms: i64,
+        recovery: &mut Recovery,
+    ) -> Result<(), Error> {
+        // Without a checkpoint, the segments may be compacted ones whose checkpoint was removed.
+        let gaps_allowed = self.config.compact && self.synced_name.is_none();
+        let (mut cut, mut removed) = (false, false);
+        for (base, sizes) in found {
+            let size = sizes.log.unwrap_or(0);
+            match self.segments.last_mut() {
+                Some(previous) if previous.summary.base == base => {}
+                // Each segment starts where the one before ended. If not, that one lost its tail.
+                Some(previous)
+                    if cut || previous.summary.end > base || previous.summary.end < base && !gaps_allowed =>
+                {
+                    tracing::warn!(
+                        "{} follows a torn write, and is removed",
+                        self.directory.file(base, LOG).display()
+                    );
+                    remove_segment(&self.directory, base)?;
+                    recovery.cut_bytes += size;
+                    (cut, removed) = (true, true);
+                    continue;
+                }
+                previous => {
+                    if let Some(previous) = previous {
+                        previous.index_newest();
+                    }
+                    let segment =
+                        Segment::new(SegmentFiles::new(&self.directory, base), Summary::empty(base, now_ms));
+                    if size > 0 || (sizes.offsets, sizes.times) != (Some(0), Some(0)) {
+                        segment.recent.replace(&segment.files)?;
+                    }
+                    self.changes += u64::from(!self.segments.is_empty());
+                    self.segments.push(segment);
+                }
+            }
+            if size > self.active().summary.size {
+                cut = self.scan_active(size, gaps_allowed, now_ms, recovery)?;
+            }
+        }
+        // Or another crash could bring them back, behind records written from now on.
+        if removed { self.directory.sync() } else { Ok(()) }
+    }
+
+    /// Reads the last segment on to `size`. Returns whether it had to be cut.
+    fn scan_active(
+        &mut self,
+        size: u64,
+        gaps_allowed: bool,
+        now_ms: i64,
+        recovery: &mut Recovery,
+    ) -> Result<bool, Error> {
+        let segment = self.segments.last_mut().expect("the caller added one");
+        let from = segment.summary.size;
+        let mut scanner = Scanner::open(&segment.files, from..size)?;
+        let fault = loop {
+            let header = match scanner.next_batch() {
+                Ok(Some(batch)) => batch.header,
+                Ok(None) => break None,
+                Err(Error::Damaged { what, .. }) => break Some(what),
+                Err(error) => return Err(error),
+            };
+            // The CRC does not cover the offset.
+            if header.base_offset != segment.summary.end && !gaps_allowed {
+                break Some(format!(
+                    "offset {} comes where {} was due",
+                    header.base_offset, segment.summary.end
+                ));
+            }
+            if let Some(producer) = header.producer() {
+                self.producers.record(producer, &header, header.base_offset, now_ms);
+            }
+            if let Some(epoch) = header.leader_epoch() {
+                self.epochs.begin(epoch, header.base_offset);
+            }
+            segment.track(&header, self.config.index_interval_bytes);
+        };
+        let sound = segment.summary.size;
+        (segment.summary.written_ms, segment.reserved) = (now_ms, true);
+        recovery.scanned_bytes += size - from;
+        self.bytes_written += sound - from;
+        self.changes += 1;
+        let Some(fault) = fault else { return Ok(false) };
+
+        let path = segment.files.path(LOG);
+        tracing::warn!("{} ends in a torn write ({fault}); cut from {size} bytes to {sound}", path.display());
+        let file = segment.files.open_apart()?;
+        file.truncate(sound).on("truncate", &path)?;
+        file.sync().synced(&path)?;
+        recovery.cut_bytes += size - sound;
+        Ok(true)
+    }
+}
+
+/// Lists the segments, after finishing or undoing whatever a crash interrupted.
+fn survey(directory: &Directory, saved: Option<&State>) -> Result<BTreeMap<Offset, Sizes>, Error> {
+    let storage = &directory.storage;
+    let mut found = BTreeMap::<Offset, Sizes>::new();
+    let entries = storage.disk.list(directory.path()).on("list", directory.path())?;
+    for (name, size) in &entries {
+        match parse_file_name(name) {
+            Some((base, LOG)) => found.entry(base).or_default().log = Some(*size),
+            Some((base, OFFSET_INDEX)) => found.entry(base).or_default().offsets = Some(*size),
+            Some((base, TIME_INDEX)) => found.entry(base).or_default().times = Some(*size),
+            Some((base, extension)) if extension.ends_with(".swap") => {
+                settle_swap(directory, base, extension, &entries, saved)?;
+                return survey(directory, saved);
+            }
+            Some(_) if name.ends_with(".deleted") || name.ends_with(".cleaned") => {
+                storage.remove(&directory.path().join(name))?
+            }
+            _ => {}
+        }
+    }
+    for (&base, _) in found.iter().filter(|(_, sizes)| sizes.log.is_none()) {
+        remove_segment(directory, base)?;
+    }
+    found.retain(|_, sizes| sizes.log.is_some());
+    Ok(found)
+}
+
+pub(crate) fn remove_segment(directory: &Directory, base: Offset) -> Result<(), Error> {
+    [LOG, OFFSET_INDEX, TIME_INDEX]
+        .into_iter()
+        .try_for_each(|extension| directory.storage.remove(&directory.file(base, extension)))
+}

@@ -1,0 +1,211 @@
+//! One segment: its files, and what is known of the batches in it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::{Deserialize, Serialize};
+use shardlog_wire::Offset;
+use shardlog_wire::batch::BatchHeader;
+
+use crate::cache::Slot;
+use crate::directory::{Directory, LOG};
+use crate::index::{Entries, LoadedIndex, Stored, StoredIndex};
+use crate::scan::Scanner;
+use crate::{DiskFile, Error, Wait};
+
+/// A segment's files, shared with the jobs that use them.
+pub(crate) struct SegmentFiles {
+    pub directory: Arc<Directory>,
+    pub base: Offset,
+    /// Set before the files are renamed, since a compacted segment may take their names.
+    retired: AtomicBool,
+    open: Arc<Slot<Arc<dyn DiskFile>>>,
+}
+
+impl SegmentFiles {
+    pub fn new(directory: &Arc<Directory>, base: Offset) -> Arc<Self> {
+        Arc::new(Self {
+            directory: directory.clone(),
+            base,
+            retired: AtomicBool::new(false),
+            open: Arc::default(),
+        })
+    }
+
+    /// Makes the three files, empty, and returns the log's. Blocks; nothing is durable on return.
+    pub fn create(&self) -> Result<Arc<dyn DiskFile>, Error> {
+        Entries::default().replace(self)?;
+        let storage = &self.directory.storage;
+        let file = storage.write(&self.path(LOG), &[])?;
+        storage.files.fill(&self.open, file.clone());
+        Ok(file)
+    }
+
+    pub fn path(&self, extension: &str) -> PathBuf {
+        self.directory.file(self.base, extension)
+    }
+
+    pub fn relative(&self, offset: Offset) -> u32 {
+        (offset - self.base).clamp(0, u32::MAX.into()) as u32
+    }
+
+    /// The log file, from the cache or into it.
+    #[inline]
+    pub fn file(&self, wait: Wait) -> Result<Arc<dyn DiskFile>, Error> {
+        match (self.open.get(), wait) {
+            (Some(file), _) => Ok(Arc::clone(&file)),
+            (None, Wait::No) => Err(Error::WouldBlock),
+            (None, Wait::Yes) => {
+                Ok(Arc::clone(&*self.directory.storage.files.fill(&self.open, self.open_apart()?)))
+            }
+        }
+    }
+
+    /// The log file, on a descriptor of the caller's own. Blocks.
+    pub fn open_apart(&self) -> Result<Arc<dyn DiskFile>, Error> {
+        let opened = self.directory.storage.open(&self.path(LOG));
+        self.check_current().and(opened)
+    }
+
+    /// Whether the paths still named this segment's files when they were last used.
+    pub fn check_current(&self) -> Result<(), Error> {
+        if self.retired.load(Ordering::SeqCst) || self.directory.is_gone() {
+            Err(Error::Retired)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Bars reopening, and returns the file if it was open.
+    pub fn retire(&self) -> Option<Arc<dyn DiskFile>> {
+        self.retired.store(true, Ordering::SeqCst);
+        self.open.take().map(|file| Arc::clone(&*file))
+    }
+}
+
+/// All that must be known of a segment without reading it. Checkpoints store it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub base: Offset,
+    /// The offset after the last batch. After compaction the next segment may start later.
+    pub end: Offset,
+    pub size: u64,
+    /// The largest timestamp, and the last offset of the first batch that has it.
+    pub newest: Option<(i64, Offset)>,
+    pub first_timestamp: Option<i64>,
+    /// By the broker's clock. They stand in where records have no timestamps.
+    pub created_ms: i64,
+    pub written_ms: i64,
+    /// How often compaction has rewritten it.
+    pub generation: u32,
+    pub stored: Stored,
+    indexed_position: u64,
+    indexed_timestamp: Option<i64>,
+}
+
+impl Summary {
+    pub fn empty(base: Offset, now_ms: i64) -> Self {
+        Self {
+            base,
+            end: base,
+            size: 0,
+            newest: None,
+            first_timestamp: None,
+            created_ms: now_ms,
+            written_ms: now_ms,
+            generation: 0,
+            stored: Stored::default(),
+            indexed_position: 0,
+            indexed_timestamp: None,
+        }
+    }
+
+    /// The time by which the segment ages.
+    pub fn newest_ms(&self) -> i64 {
+        self.newest.map_or(self.written_ms, |(timestamp, _)| timestamp)
+    }
+}
+
+pub(crate) struct Segment {
+    pub files: Arc<SegmentFiles>,
+    pub summary: Summary,
+    /// The index entries that the files do not hold yet.
+    pub recent: Entries,
+    /// Whether the file may have space reserved beyond its size.
+    pub reserved: bool,
+    loaded: Arc<Slot<LoadedIndex>>,
+}
+
+impl Segment {
+    pub fn new(files: Arc<SegmentFiles>, summary: Summary) -> Self {
+        Self { files, summary, recent: Entries::default(), reserved: false, loaded: Arc::default() }
+    }
+
+    /// Reads the first `size` bytes, which must be sound, and indexes them in memory. Blocks.
+    pub fn reindex(files: &Arc<SegmentFiles>, size: u64, interval_bytes: u64) -> Result<Self, Error> {
+        let mut segment = Self::new(files.clone(), Summary::empty(files.base, 0));
+        let mut scanner = Scanner::open(files, 0..size)?;
+        while let Some(batch) = scanner.next_batch()? {
+            segment.track(&batch.header, interval_bytes);
+        }
+        Ok(segment)
+    }
+
+    /// Takes note of a batch that has been written at the segment's end.
+    #[inline]
+    pub fn track(&mut self, header: &BatchHeader, interval_bytes: u64) {
+        let summary = &mut self.summary;
+        if header.max_timestamp > summary.newest.map_or(-1, |(timestamp, _)| timestamp) {
+            summary.newest = Some((header.max_timestamp, header.last_offset()));
+            summary.first_timestamp.get_or_insert(header.max_timestamp);
+        }
+        let position = summary.size;
+        summary.size += header.size() as u64;
+        summary.end = header.end_offset();
+        if position - summary.indexed_position > interval_bytes {
+            summary.indexed_position = position;
+            self.recent.push_offset(self.files.relative(header.last_offset()), position);
+            self.index_newest();
+        }
+    }
+
+    /// Kafka's tools take a sealed segment's last time entry for its largest timestamp.
+    pub fn index_newest(&mut self) {
+        if let Some((timestamp, offset)) = self.summary.newest
+            && Some(timestamp) > self.summary.indexed_timestamp
+        {
+            self.summary.indexed_timestamp = Some(timestamp);
+            self.recent.push_time(timestamp, self.files.relative(offset));
+        }
+    }
+
+    /// The files now hold `stored`, which takes in the oldest of the recent entries.
+    pub fn set_stored(&mut self, stored: Stored) {
+        if stored != self.summary.stored {
+            self.recent.forget(&self.summary.stored, &stored);
+            self.summary.stored = stored;
+            self.loaded = Arc::default();
+        }
+    }
+
+    /// A position at or before the batch that holds `offset`, if memory alone can tell.
+    #[inline]
+    pub fn position(&self, offset: Offset) -> Option<u64> {
+        let relative = self.files.relative(offset);
+        if relative == 0 {
+            return Some(0);
+        }
+        self.recent.position(relative).or_else(|| self.summary.stored.position(relative))
+    }
+
+    pub fn stored_index(&self, interval_bytes: u64) -> StoredIndex {
+        StoredIndex {
+            files: self.files.clone(),
+            slot: self.loaded.clone(),
+            stored: self.summary.stored,
+            segment_bytes: self.summary.size,
+            interval_bytes,
+        }
+    }
+}

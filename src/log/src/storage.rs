@@ -1,0 +1,77 @@
+//! What all logs share: the disk, and the limits on what they hold together.
+
+use std::io::IoSlice;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use crate::cache::Cache;
+use crate::error::Context;
+use crate::index::LoadedIndex;
+use crate::{Disk, DiskFile, Error};
+
+#[derive(Clone, Copy, Debug)]
+pub struct StorageLimits {
+    /// Segment files kept open. Jobs and ranges in flight hold theirs besides.
+    pub open_files: usize,
+    /// Segments whose indexes are kept mapped, at two mappings each.
+    pub mapped_indexes: usize,
+    /// Idempotent producers remembered, counting each once for every partition it writes to.
+    pub producers: usize,
+}
+
+pub struct Storage {
+    pub(crate) disk: Box<dyn Disk>,
+    pub(crate) files: Cache<Arc<dyn DiskFile>>,
+    pub(crate) indexes: Cache<LoadedIndex>,
+    pub(crate) producers: AtomicUsize,
+    pub(crate) max_producers: usize,
+}
+
+impl Storage {
+    pub fn new(disk: impl Disk + 'static, limits: StorageLimits) -> Arc<Self> {
+        Arc::new(Self {
+            disk: Box::new(disk),
+            files: Cache::new(limits.open_files),
+            indexes: Cache::new(limits.mapped_indexes),
+            producers: AtomicUsize::new(0),
+            max_producers: limits.producers,
+        })
+    }
+
+    /// Removes a file, or a directory with all in it. Blocks.
+    pub fn remove(&self, path: &Path) -> Result<(), Error> {
+        self.disk.remove(path).on("remove", path)
+    }
+
+    /// Makes a directory's entries durable. Blocks.
+    pub fn sync_dir(&self, path: &Path) -> Result<(), Error> {
+        self.disk.open_dir(path).on("open", path)?.sync().synced(path)
+    }
+
+    pub(crate) fn open(&self, path: &Path) -> Result<Arc<dyn DiskFile>, Error> {
+        self.disk.open(path).on("open", path)
+    }
+
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
+        self.disk.rename(from, to).on("rename", from)
+    }
+
+    /// Replaces a file by one with these contents. Nothing is durable on return.
+    pub(crate) fn write(&self, path: &Path, contents: &[u8]) -> Result<Arc<dyn DiskFile>, Error> {
+        let file = self.disk.create(path).on("create", path)?;
+        file.write_at(&mut [IoSlice::new(contents)], 0).on("write", path)?;
+        Ok(file)
+    }
+
+    /// A small file's contents; `None` if there is no such file.
+    pub(crate) fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        let file = match self.disk.open(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.on("open", path)?,
+        };
+        let mut contents = vec![0; file.size().on("read", path)? as usize];
+        file.read_at(&mut contents, 0).on("read", path)?;
+        Ok(Some(contents))
+    }
+}
