@@ -1,6 +1,7 @@
 //! The command line: arguments in, text out. Each subcommand has a file.
 
 mod bench;
+mod serve;
 
 use clap::{Parser, Subcommand};
 
@@ -13,6 +14,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker
+    Serve(serve::Serve),
     /// Load any Kafka broker, and measure it
     Bench(bench::Bench),
 }
@@ -20,6 +23,7 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
         match self.command {
+            Command::Serve(serve) => serve.run(),
             Command::Bench(bench) => bench.run(),
         }
     }

@@ -1,3 +1,14 @@
 //! The broker: configuration, connections, request handlers and replicas.
 
+mod api;
 pub mod config;
+mod connection;
+mod data_dir;
+mod http;
+mod listen;
+mod monitor;
+mod plane;
+mod serve;
+mod shard;
+
+pub use serve::{Ready, ServeError, serve};

@@ -6,6 +6,7 @@
 pub mod config;
 mod controller;
 mod image;
+pub mod partition;
 mod record;
 mod service;
 pub mod store;

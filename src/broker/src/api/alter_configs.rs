@@ -53,7 +53,7 @@ pub fn alteration<'a>(
     }
     let resource = match resource_type {
         resource_type::TOPIC => Resource::Topic(name.to_owned()),
-        resource_type::BROKER => Resource::Broker(named_broker(name, cx.config().node_id)?),
+        resource_type::BROKER => Resource::Broker(named_broker(name, cx.config.node_id)?),
         other => return Err(unsupported_type(other)),
     };
     Ok(Alteration { resource, replace: false, edits })
@@ -66,7 +66,7 @@ pub async fn alter(
 ) -> Vec<Result<(), Refusal>> {
     let (mode, idle): (_, Vec<_>) = (mode(validate_only), checked.iter().map(idle_broker_keys).collect());
     let outcomes =
-        ask_about_valid(checked, async |valid| cx.controller().alter_settings(valid, mode).await).await;
+        ask_about_valid(checked, async |valid| cx.controller.alter_settings(valid, mode).await).await;
     for (keys, outcome) in idle.iter().zip(&outcomes) {
         if mode == Mode::Commit && outcome.is_ok() && !keys.is_empty() {
             tracing::warn!(

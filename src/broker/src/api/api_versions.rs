@@ -1,8 +1,10 @@
 //! ApiVersions: the APIs that this broker serves. From v3 the client names its software.
 
-use shardlog_wire::ErrorCode;
+use std::ops::RangeInclusive;
+
 use shardlog_wire::messages::api_versions_response::ApiVersion;
 use shardlog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use shardlog_wire::{ApiKey, ErrorCode};
 
 use super::{Context, SERVED};
 
@@ -12,13 +14,14 @@ pub async fn handle(cx: &Context, request: ApiVersionsRequest) -> ApiVersionsRes
     {
         return ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
     }
-    let api = |(key, versions): &(shardlog_wire::ApiKey, std::ops::RangeInclusive<i16>)| {
-        ApiVersion::default()
-            .with_api_key(*key as i16)
-            .with_min_version(*versions.start())
-            .with_max_version(*versions.end())
-    };
     ApiVersionsResponse::default().with_api_keys(SERVED.iter().map(api).collect())
+}
+
+fn api((key, versions): &(ApiKey, RangeInclusive<i16>)) -> ApiVersion {
+    ApiVersion::default()
+        .with_api_key(*key as i16)
+        .with_min_version(*versions.start())
+        .with_max_version(*versions.end())
 }
 
 /// Letters and digits, with dashes and dots only between them (KIP-511).
@@ -27,4 +30,12 @@ fn is_label(text: &str) -> bool {
     text.starts_with(is_plain)
         && text.ends_with(is_plain)
         && text.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}
+
+/// Sent in version 0, which every client reads, so that it can ask again in one that is served.
+pub fn too_new() -> ApiVersionsResponse {
+    let own = SERVED.iter().filter(|(key, _)| *key == ApiKey::ApiVersions);
+    ApiVersionsResponse::default()
+        .with_error_code(ErrorCode::UnsupportedVersion.code())
+        .with_api_keys(own.map(api).collect())
 }

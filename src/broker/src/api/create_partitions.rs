@@ -18,7 +18,7 @@ pub async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePar
             .as_ref()
             .map(|all| all.iter().map(|it| from_wire_ids(&it.broker_ids)).collect()),
     });
-    let outcomes = cx.controller().grow_topics(growths.collect(), mode(request.validate_only)).await;
+    let outcomes = cx.controller.grow_topics(growths.collect(), mode(request.validate_only)).await;
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {

@@ -16,7 +16,7 @@ use super::reply::{from_wire_ids, mode, status, text};
 
 pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let topics = request.topics.iter().map(new_topic).collect();
-    let outcomes = cx.controller().create_topics(topics, mode(request.validate_only)).await;
+    let outcomes = cx.controller.create_topics(topics, mode(request.validate_only)).await;
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {
@@ -49,7 +49,7 @@ fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
         return CreatableTopicResult::default();
     }
     let image = cx.image();
-    let configs = initial_topic_entries(&created.settings, cx.config().layers(&image)).map(|entry| {
+    let configs = initial_topic_entries(&created.settings, cx.config.layers(&image)).map(|entry| {
         CreatableTopicConfigs::default()
             .with_name(StrBytes::from_static_str(entry.name))
             .with_value(Some(text(entry.value)))
@@ -65,7 +65,7 @@ fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
 impl Context {
     /// Creates the group coordinator's topic unless it exists. On success every shard serves it.
     pub async fn create_offsets_topic(&self) -> Result<(), Refusal> {
-        let (groups, brokers) = (&self.config().groups, self.image().brokers.len());
+        let (groups, brokers) = (&self.config.groups, self.image().brokers.len());
         let settings = [
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
@@ -77,7 +77,7 @@ impl Context {
             settings: settings.map(|(key, value)| (key.to_owned(), Some(value))).into(),
             ..NewTopic::named(OFFSETS_TOPIC)
         };
-        match self.controller().create_topics(vec![topic], Mode::Commit).await.pop() {
+        match self.controller.create_topics(vec![topic], Mode::Commit).await.pop() {
             Some(Err(refusal)) if refusal.code != ErrorCode::TopicAlreadyExists => Err(refusal),
             _ => Ok(()),
         }

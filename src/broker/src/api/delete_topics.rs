@@ -26,7 +26,7 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
     let check = |target: &Target| {
         let invalid = |why| Err(Refusal::new(ErrorCode::InvalidRequest, why));
         match target {
-            _ if !cx.config().delete_topic_enable => Err(disabled(cx.version)),
+            _ if !cx.config.delete_topic_enable => Err(disabled(cx.version)),
             (None, None) => invalid("Neither topic name nor id were specified."),
             (Some(_), Some(_)) => invalid("You may not specify both topic name and topic id."),
             (Some(_), None) if repeats.contains(target) => invalid("Duplicate topic name."),
@@ -45,7 +45,7 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
         }
     };
     let checked = targets.iter().map(check).collect();
-    let outcomes = ask_about_valid(checked, async |ids| cx.controller().delete_topics(ids).await).await;
+    let outcomes = ask_about_valid(checked, async |ids| cx.controller.delete_topics(ids).await).await;
     let mut answered = HashSet::new();
     let results = targets.into_iter().zip(outcomes).map(|(target, outcome)| {
         let shown =

@@ -61,8 +61,7 @@ fn entries<'a>(
     image: &'a Image,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Entry<'a>>, Refusal> {
-    let (name, me, layers) =
-        (resource.resource_name.as_str(), cx.config().node_id, cx.config().layers(image));
+    let (name, me, layers) = (resource.resource_name.as_str(), cx.config.node_id, cx.config.layers(image));
     Ok(match resource.resource_type {
         resource_type::TOPIC => {
             check_topic_name(name)?;

@@ -34,7 +34,7 @@ pub async fn handle(
         }
     };
     let all = image.topics().map(|topic| &*topic.name).take(if named.is_empty() { usize::MAX } else { 0 });
-    let mut room = (request.response_partition_limit.max(1) as usize).min(cx.config().max_request_partitions);
+    let mut room = (request.response_partition_limit.max(1) as usize).min(cx.config.max_request_partitions);
     let cursor = |name, index: usize| {
         Cursor::default().with_topic_name(topic_name(name)).with_partition_index(index as i32)
     };

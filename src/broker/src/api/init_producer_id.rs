@@ -14,7 +14,7 @@ pub async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProduce
         Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
         // There are no transactions. Clients give up on this error, where they would retry others for ever.
         Some(_) => Err(ErrorCode::UnsupportedVersion),
-        None => cx.controller().new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress),
+        None => cx.controller.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress),
     };
     InitProducerIdResponse::default()
         .with_error_code(code_of(&outcome))

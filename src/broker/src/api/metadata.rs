@@ -79,7 +79,7 @@ async fn chosen_topics(
         return wanted.into_iter().map(invalid).collect();
     }
     let names: IndexSet<TopicName> = wanted.into_iter().filter_map(|topic| topic.name).collect();
-    if may_create && cx.config().auto_create_topics {
+    if may_create && cx.config.auto_create_topics {
         create_missing(cx, &names).await;
     }
     let image = cx.image();
@@ -104,10 +104,9 @@ async fn create_missing(cx: &Context, names: &IndexSet<TopicName>) {
         _ = cx.create_offsets_topic().await;
     }
     let ordinary = missing().filter(|name| !is_internal_topic(name) && check_topic_name(name).is_ok());
-    let at_once = MAX_PARTITIONS_PER_REQUEST / cx.config().num_partitions as usize;
+    let at_once = MAX_PARTITIONS_PER_REQUEST / cx.config.num_partitions as usize;
     let topics = ordinary.take(at_once).map(NewTopic::named).collect();
-    for refusal in
-        cx.controller().create_topics(topics, Mode::Commit).await.into_iter().filter_map(Result::err)
+    for refusal in cx.controller.create_topics(topics, Mode::Commit).await.into_iter().filter_map(Result::err)
     {
         tracing::debug!("a topic was not auto-created: {refusal}");
     }

@@ -1,0 +1,80 @@
+//! Turns the shards' parts into a Fetch response.
+
+use shardlog_shards::Outbound;
+use shardlog_wire::TopicId;
+use shardlog_wire::fetch::{PartitionHead, ResponseWriter};
+use shardlog_wire::frame::ResponseHead;
+
+use super::session::{Round, TopicKey};
+use crate::shard::{Part, Payload};
+
+/// `parts` has one for each of the round's partitions, in order.
+pub(super) fn write(
+    out: &mut Outbound,
+    head: ResponseHead,
+    round: &mut Round,
+    mut parts: Vec<Part>,
+    max_bytes: usize,
+    read_committed: bool,
+) {
+    fit(&mut parts, max_bytes);
+    let served: Vec<_> = parts.iter().filter(|part| part.len() > 0).map(|part| part.slot).collect();
+    parts.retain(|part| round.is_news(part));
+
+    let same_topic = |a: &Part, b: &Part| round.key(a.slot).0 == round.key(b.slot).0;
+    let topic_sizes: Vec<_> = parts.chunk_by(same_topic).map(<[_]>::len).collect();
+    let writer = ResponseWriter::begin(
+        &mut out.bytes,
+        head,
+        Ok(round.session_id()),
+        read_committed,
+        topic_sizes.len(),
+    );
+    let (mut parts, mut apart) = (parts.into_iter(), 0);
+    for size in topic_sizes {
+        match &round.key(parts.as_slice()[0].slot).0 {
+            TopicKey::Name(name) => {
+                writer.begin_topic(&mut out.bytes, name, TopicId(uuid::Uuid::nil()), size)
+            }
+            TopicKey::Id(id) => writer.begin_topic(&mut out.bytes, "", *id, size),
+        }
+        for part in parts.by_ref().take(size) {
+            let head = PartitionHead {
+                index: round.key(part.slot).1,
+                bounds: part.bounds,
+                diverging_epoch: part.diverging_epoch,
+            };
+            writer.begin_partition(&mut out.bytes, &head, part.len());
+            match part.payload {
+                Payload::Bytes(bytes) => out.bytes.extend_from_slice(&bytes),
+                Payload::Range(range) => {
+                    apart += range.len;
+                    out.push_range(range);
+                }
+            }
+            writer.end_partition(&mut out.bytes, &head);
+        }
+        writer.end_topic(&mut out.bytes);
+    }
+    writer.end(&mut out.bytes, apart);
+    round.move_to_back(&served);
+}
+
+/// Cuts the parts to `max_bytes` in all. The first with records keeps its first batch whatever its
+/// size; of the others, none is left with less than a batch.
+fn fit(parts: &mut [Part], max_bytes: usize) {
+    let (mut room, mut is_first) = (max_bytes, true);
+    for part in parts.iter_mut().filter(|part| part.len() > 0) {
+        let len =
+            if is_first { part.len().min(room.max(part.first_batch_bytes)) } else { part.len().min(room) };
+        // What a shard granted to its own first part, only the reply's first may keep.
+        let overdrawn = !is_first
+            && (part.oversize || matches!(&part.payload, Payload::Range(range) if range.permit.is_none()));
+        match &mut part.payload {
+            payload if len < part.first_batch_bytes || overdrawn => *payload = Payload::Bytes(Vec::new()),
+            Payload::Bytes(bytes) => bytes.truncate(len),
+            Payload::Range(range) => range.len = len,
+        }
+        (room, is_first) = (room.saturating_sub(part.len()), false);
+    }
+}

@@ -1,0 +1,112 @@
+//! ListOffsets: a partition's start, its end, or the offset for a time. v4 adds leader epochs, v7 the
+//! largest timestamp, and v8 and v9 the two questions about tiered storage, of which there is none.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use shardlog_cluster::PartitionId;
+use shardlog_log::{Error, TimeLookup, TimedOffset};
+use shardlog_shards::task;
+use shardlog_wire::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use shardlog_wire::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
+
+use super::Context;
+use crate::shard::{Replica, Shard};
+
+#[derive(Clone, Copy)]
+enum Question {
+    Earliest,
+    Latest,
+    LargestTimestamp,
+    LatestTiered,
+    Time(i64),
+}
+
+pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let all = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|wanted| (topic.name.as_str(), wanted)))
+    };
+    let mut mentions = HashMap::default();
+    all().for_each(|(name, wanted)| *mentions.entry((name, wanted.partition_index)).or_insert(0) += 1);
+    let view = cx.shard.view();
+    let questions = all().map(|(name, wanted)| {
+        if mentions[&(name, wanted.partition_index)] > 1 {
+            return Err(ErrorCode::InvalidRequest);
+        }
+        let question = match (wanted.timestamp, cx.version) {
+            (-1, _) => Question::Latest,
+            (-2, _) | (-4, 8..) => Question::Earliest,
+            (-3, 7..) => Question::LargestTimestamp,
+            (-5, 9..) => Question::LatestTiered,
+            (time @ 0.., _) => Question::Time(time),
+            _ => return Err(ErrorCode::UnsupportedVersion),
+        };
+        let (id, owner) = view.locate(name, wanted.partition_index)?;
+        Ok((id, owner, (question, LeaderEpoch::from_wire(wanted.current_leader_epoch))))
+    });
+    let mut answers = cx.shard.ask_owners(questions.collect(), look_up).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(answers.by_ref()).map(|(wanted, answer)| {
+            let found = answer.ok().flatten();
+            let epoch = found.and_then(|found| found.leader_epoch).filter(|_| cx.version >= 4);
+            ListOffsetsPartitionResponse::default()
+                .with_partition_index(wanted.partition_index)
+                .with_error_code(code_of(&answer))
+                .with_offset(Offset::to_wire(found.map(|found| found.offset)))
+                .with_timestamp(found.map_or(-1, |found| found.timestamp))
+                .with_leader_epoch(LeaderEpoch::to_wire(epoch))
+        });
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+enum Plan {
+    Known(Option<TimedOffset>),
+    Search(TimeLookup, Offset),
+}
+
+async fn look_up(
+    shard: Rc<Shard>,
+    id: PartitionId,
+    (question, epoch): (Question, Option<LeaderEpoch>),
+) -> Result<Option<TimedOffset>, ErrorCode> {
+    loop {
+        let plan = shard
+            .with_replica(id, |replica| replica.leader.check_epoch(epoch).map(|()| plan(replica, question)));
+        let (lookup, high_watermark) = match plan?? {
+            Plan::Known(answer) => return Ok(answer),
+            Plan::Search(lookup, high_watermark) => (lookup, high_watermark),
+        };
+        match shard.resources.read_pool.run(move || lookup.run()).await {
+            Ok(found) => return Ok(found.filter(|found| found.offset < high_watermark)),
+            Err(Error::Retired) => task::sleep(Duration::from_millis(1)).await,
+            Err(error) => return Err(shard.storage_error(&error)),
+        }
+    }
+}
+
+fn plan(replica: &Replica, question: Question) -> Plan {
+    let (log, high_watermark) = (&replica.log, replica.committed.offset);
+    let at = |offset, leader_epoch| Plan::Known(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
+    let search = |lookup: Option<TimeLookup>| {
+        lookup.map_or(Plan::Known(None), |lookup| Plan::Search(lookup, high_watermark))
+    };
+    match question {
+        Question::Earliest => at(log.start(), log.epoch_at(log.start())),
+        Question::Latest => at(high_watermark, Some(replica.leader.epoch())),
+        Question::LargestTimestamp => search(log.find_newest()),
+        Question::LatestTiered => Plan::Known(None),
+        Question::Time(timestamp) => search(log.find_time(timestamp)),
+    }
+}

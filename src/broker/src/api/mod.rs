@@ -1,0 +1,122 @@
+//! The APIs that the broker serves, a file for each.
+//!
+//! A handler runs on the connection's shard, and turns a request into a response; bad input gets an
+//! error code. A request's strings and bytes hold its frame in memory, so a handler that waits long
+//! drops the request first. Produce and Fetch carry records, and go their own ways:
+//! `connection::pipeline` and [`fetch`].
+
+mod alter_configs;
+mod api_versions;
+mod config_entries;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_topic_partitions;
+pub(crate) mod fetch;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod list_config_resources;
+mod list_offsets;
+mod metadata;
+mod offset_for_leader_epoch;
+mod reply;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardlog_cluster::{ControllerHandle, Image};
+use shardlog_wire::frame::{RequestHead, ResponseHead};
+use shardlog_wire::{ApiKey, Malformed, guard};
+
+use crate::config::Config;
+use crate::shard::Shard;
+
+macro_rules! apis {
+    ($($api:ident $versions:expr => $module:ident,)*) => {
+        /// What ApiVersions offers.
+        pub(crate) const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
+            // Versions 0 to 2 are refused, as by Kafka 4; but unless they are offered, librdkafka
+            // before 2.11.1 does not compress.
+            (ApiKey::Produce, 0..=13),
+            (ApiKey::Fetch, fetch::VERSIONS),
+            $((ApiKey::$api, $versions),)*
+        ];
+
+        /// Appends the response to a request. An error closes the connection.
+        pub(crate) async fn dispatch(cx: &Context, head: ResponseHead, message: Bytes, out: &mut Vec<u8>) -> Result<(), Malformed> {
+            match head.api {
+                $(ApiKey::$api if $versions.contains(&head.version) => {
+                    head.put_response(out, &$module::handle(cx, guard::decode(message, head.version)?).await)
+                })*
+                ApiKey::ApiVersions => ResponseHead { version: 0, ..head }.put_response(out, &api_versions::too_new()),
+                _ => Err(unsupported(head)),
+            }
+        }
+    };
+}
+
+apis! {
+    ListOffsets 1..=10 => list_offsets,
+    Metadata 0..=13 => metadata,
+    ApiVersions 0..=4 => api_versions,
+    CreateTopics 2..=7 => create_topics,
+    DeleteTopics 1..=6 => delete_topics,
+    DeleteRecords 0..=2 => delete_records,
+    InitProducerId 0..=5 => init_producer_id,
+    OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch,
+    DescribeConfigs 1..=4 => describe_configs,
+    AlterConfigs 0..=2 => alter_configs,
+    DescribeLogDirs 1..=4 => describe_log_dirs,
+    CreatePartitions 0..=3 => create_partitions,
+    IncrementalAlterConfigs 0..=1 => incremental_alter_configs,
+    DescribeCluster 0..=2 => describe_cluster,
+    ListConfigResources 0..=1 => list_config_resources,
+    DescribeTopicPartitions 0..=0 => describe_topic_partitions,
+}
+
+pub(crate) fn unsupported(head: ResponseHead) -> Malformed {
+    Malformed::new(format!("{:?} version {} is not served", head.api, head.version))
+}
+
+/// What a handler knows of its request's connection, and its way to the rest of the broker.
+pub(crate) struct Context {
+    pub version: i16,
+    pub client_id: String,
+    #[expect(dead_code, reason = "for coordinators")]
+    pub peer: SocketAddr,
+    listener: usize,
+    /// As at start-up.
+    pub config: Arc<Config>,
+    pub controller: ControllerHandle,
+    pub shard: Rc<Shard>,
+}
+
+impl Context {
+    pub fn new(shard: Rc<Shard>, peer: SocketAddr, listener: usize) -> Self {
+        let (config, controller) = (shard.resources.config.clone(), shard.resources.controller.clone());
+        Self { version: 0, client_id: String::new(), peer, listener, config, controller, shard }
+    }
+
+    pub fn begin(&mut self, head: &RequestHead) {
+        self.version = head.version;
+        if self.client_id.as_bytes() != head.client_id {
+            self.client_id = String::from_utf8_lossy(head.client_id).into_owned();
+        }
+    }
+
+    /// The metadata that this shard serves by now.
+    pub fn image(&self) -> Arc<Image> {
+        self.shard.view().image.clone()
+    }
+
+    pub fn listener_name(&self) -> &str {
+        &self.config.listeners[self.listener].name
+    }
+}

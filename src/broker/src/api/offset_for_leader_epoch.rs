@@ -1,0 +1,49 @@
+//! OffsetForLeaderEpoch: where an epoch ends, by which a consumer tells that the log was cut back
+//! under it (KIP-320).
+
+use std::rc::Rc;
+
+use shardlog_cluster::PartitionId;
+use shardlog_wire::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use shardlog_wire::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
+
+use super::Context;
+use crate::shard::Shard;
+
+pub async fn handle(cx: &Context, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+    let view = cx.shard.view();
+    let all =
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.topic, wanted)));
+    let questions = all.map(|(name, wanted)| {
+        let (id, owner) = view.locate(name, wanted.partition)?;
+        Ok((id, owner, [wanted.current_leader_epoch, wanted.leader_epoch].map(LeaderEpoch::from_wire)))
+    });
+    let mut answers = cx.shard.ask_owners(questions.collect(), epoch_end).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(answers.by_ref()).map(|(wanted, answer)| {
+            let (epoch, end) = answer.ok().flatten().unzip();
+            EpochEndOffset::default()
+                .with_partition(wanted.partition)
+                .with_error_code(code_of(&answer))
+                .with_leader_epoch(LeaderEpoch::to_wire(epoch))
+                .with_end_offset(Offset::to_wire(end))
+        });
+        OffsetForLeaderTopicResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+async fn epoch_end(
+    shard: Rc<Shard>,
+    id: PartitionId,
+    [current, wanted]: [Option<LeaderEpoch>; 2],
+) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
+    shard.with_replica(id, |replica| {
+        replica.leader.check_epoch(current)?;
+        Ok(wanted.and_then(|wanted| replica.log.end_of_epoch(wanted)))
+    })?
+}

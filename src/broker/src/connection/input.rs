@@ -1,0 +1,137 @@
+//! The bytes that a connection has received and not yet dealt with.
+//!
+//! An idle connection holds no buffer, and one with a small frame unfinished holds just its bytes.
+//! A large frame gets a buffer of its own, once the budget allows, and must then keep arriving.
+
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use shardlog_shards::{Buffer, Socket};
+use shardlog_wire::Malformed;
+use shardlog_wire::frame::frame_len;
+
+use super::Closed;
+use crate::shard::Shard;
+
+const READ_BYTES: usize = 128 << 10;
+/// Frames up to here never wait for a budget, so large ones cannot starve them.
+const SMALL_FRAME_BYTES: usize = READ_BYTES / 2;
+/// Frames beyond this share one budget across the shards, so they cannot starve ordinary batches.
+const HUGE_FRAME_BYTES: usize = 2 << 20;
+/// A large frame gets this long for each so many bytes.
+const PATIENCE: (Duration, usize) = (Duration::from_secs(10), 128 << 10);
+
+pub(super) struct Input {
+    max_frame_bytes: usize,
+    unread: Bytes,
+    /// Whether `unread` may be a small part of a large allocation.
+    is_shared: bool,
+    large: Option<LargeFrame>,
+}
+
+struct LargeFrame {
+    buffer: Buffer,
+    deadline: Instant,
+    /// How much had arrived when that was set.
+    milestone: usize,
+}
+
+impl Input {
+    pub fn new(max_frame_bytes: usize) -> Self {
+        Self { max_frame_bytes, unread: Bytes::new(), is_shared: false, large: None }
+    }
+
+    #[inline]
+    pub fn unread(&self) -> &Bytes {
+        &self.unread
+    }
+
+    /// The size of the first frame, length included, if all of it is here.
+    #[inline]
+    pub fn whole_frame(&self) -> Result<Option<usize>, Malformed> {
+        Ok(frame_len(&self.unread, self.max_frame_bytes)?.filter(|&len| len <= self.unread.len()))
+    }
+
+    #[inline]
+    pub fn consume(&mut self, len: usize) {
+        self.unread.advance(len);
+    }
+
+    /// Takes a frame whose answer may take long, and lets go of the buffer that it came in.
+    pub fn take(&mut self, len: usize) -> Bytes {
+        let frame = self.unread.split_to(len);
+        self.unshare();
+        frame
+    }
+
+    fn unshare(&mut self) {
+        if std::mem::take(&mut self.is_shared) || self.unread.is_empty() {
+            self.unread = Bytes::copy_from_slice(&self.unread);
+        }
+    }
+
+    /// When the frame that is arriving has taken too long.
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.large.as_ref().map(|large| large.deadline)
+    }
+
+    /// Gets ready for [`poll_fill`](Self::poll_fill), when no whole frame is left.
+    pub async fn prepare(&mut self, shard: &Shard) -> Result<(), Malformed> {
+        let Some(len) = frame_len(&self.unread, self.max_frame_bytes)?.filter(|&len| len > SMALL_FRAME_BYTES)
+        else {
+            self.unshare();
+            return Ok(());
+        };
+        let budget = if len > HUGE_FRAME_BYTES { &shard.resources.huge_frames } else { &shard.frames };
+        let permit = match budget.try_take(len) {
+            Some(permit) => permit,
+            None => {
+                self.unshare();
+                budget.take(len).await
+            }
+        };
+        let mut buffer = Buffer::new(len, Some(permit));
+        buffer.push(&std::mem::take(&mut self.unread));
+        self.large =
+            Some(LargeFrame { milestone: buffer.filled(), buffer, deadline: Instant::now() + PATIENCE.0 });
+        Ok(())
+    }
+
+    /// Reads once. Returns how many bytes came.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<Result<usize, Closed>> {
+        let count = if let Some(large) = &mut self.large {
+            let count = ready!(socket.poll_read(cx, large.buffer.unfilled()))?;
+            large.buffer.advance(count);
+            if large.buffer.filled() >= large.milestone + PATIENCE.1 {
+                (large.milestone, large.deadline) = (large.buffer.filled(), Instant::now() + PATIENCE.0);
+            }
+            if let Some(whole) = self.large.take_if(|large| large.buffer.unfilled().is_empty()) {
+                self.unread = whole.buffer.freeze();
+            }
+            count
+        } else {
+            // What is left over goes in front, but only once there is something to go behind it.
+            let (mut buffer, kept) = (Buffer::new(READ_BYTES, None), self.unread.len());
+            let count = ready!(socket.poll_read(cx, &mut buffer.unfilled()[kept..]))?;
+            buffer.push(&self.unread);
+            buffer.advance(count);
+            self.unread = buffer.freeze();
+            count
+        };
+        self.is_shared = true;
+        Poll::Ready(if count == 0 { Err(Closed::ByPeer) } else { Ok(count) })
+    }
+
+    /// Ready when the peer has gone. Reads on to find that out, as long as little is unread.
+    pub fn poll_hangup(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<()> {
+        while self.unread.len() < SMALL_FRAME_BYTES {
+            if ready!(self.poll_fill(cx, socket)).is_err() {
+                return Poll::Ready(());
+            }
+            self.unshare();
+        }
+        Poll::Pending
+    }
+}

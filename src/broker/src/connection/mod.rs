@@ -1,0 +1,281 @@
+//! One client's connection: a task on the shard that serves it.
+//!
+//! Produce requests overlap, and are answered in order. Any other request waits for those before it,
+//! and the next for it. A connection that cannot send stops reading.
+
+mod input;
+mod pipeline;
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use futures_lite::future;
+use input::Input;
+use pipeline::Pipeline;
+use shardlog_shards::{Affinity, Outbound, Permit, ShardId, Socket, task};
+use shardlog_wire::frame::{PREFIX_BYTES, RequestHead};
+use shardlog_wire::{ApiKey, ErrorCode, Malformed};
+
+use crate::api::{self, Context, fetch};
+use crate::plane::Resources;
+use crate::shard::{Link, Shard};
+
+/// How much a connection reads and sends before the shard's others get a turn.
+const TURN_BYTES: usize = 256 << 10;
+/// What any request but Produce counts for towards that.
+const REQUEST_COST: usize = 8 << 10;
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Closed {
+    #[error("the peer closed it")]
+    ByPeer,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it was idle, or too slow")]
+    Expired,
+    #[error("{0}")]
+    Malformed(#[from] Malformed),
+    /// The only way to tell such a producer to refresh its metadata.
+    #[error("a batch sent with acks=0 failed with {0}")]
+    Unacknowledged(ErrorCode),
+}
+
+/// What goes with a connection when it changes shard.
+pub(crate) struct Session {
+    peer: SocketAddr,
+    listener: usize,
+    input: Input,
+    fetches: fetch::Sessions,
+    affinity: Affinity,
+    _descriptor: Permit,
+}
+
+impl Session {
+    pub fn new(peer: SocketAddr, listener: usize, descriptor: Permit, resources: &Resources) -> Self {
+        Self {
+            peer,
+            listener,
+            input: Input::new(resources.config.socket_request_max_bytes),
+            fetches: fetch::Sessions::default(),
+            affinity: Affinity::new(resources.connections_on.len(), Instant::now()),
+            _descriptor: descriptor,
+        }
+    }
+}
+
+/// Serves a connection that has been counted to this shard, until it ends or moves on.
+pub(crate) fn serve(shard: &Rc<Shard>, stream: TcpStream, session: Session) {
+    let shard = shard.clone();
+    task::spawn(async move {
+        let (link, peer) = (shard.open_link(), session.peer);
+        let outcome = run(&shard, &link, stream, session).await;
+        let counts = &shard.resources.connections_on;
+        counts[shard.id().index()].fetch_sub(1, Ordering::Relaxed);
+        match outcome {
+            Ok((to, stream, session)) => {
+                counts[to.index()].fetch_add(1, Ordering::Relaxed);
+                shard.counters.borrow_mut().connections_moved += 1;
+                shard.peers.post(to, move |shard| serve(shard, stream, session));
+            }
+            Err(why @ (Closed::Malformed(_) | Closed::Unacknowledged(_))) => {
+                shard.complain(format_args!("closed the connection from {peer}: {why}"));
+            }
+            Err(why) => tracing::debug!("the connection from {peer} ended: {why}"),
+        }
+        shard.close_link(&link).await;
+    });
+}
+
+async fn run(
+    shard: &Rc<Shard>,
+    link: &Link,
+    stream: TcpStream,
+    session: Session,
+) -> Result<(ShardId, TcpStream, Session), Closed> {
+    let mut connection = Connection {
+        socket: Socket::attach(stream)?,
+        cx: Context::new(shard.clone(), session.peer, session.listener),
+        pipeline: Pipeline::default(),
+        out: Outbound::default(),
+        this_turn: 0,
+        session,
+        shard,
+        link,
+    };
+    let expired = async {
+        link.expired.wait().await;
+        Err(Closed::Expired)
+    };
+    let served = async {
+        let outcome = connection.serve().await;
+        // What came before a bad frame, or before the peer stopped sending, still gets its answer.
+        if let Ok(_) | Err(Closed::ByPeer | Closed::Malformed(_)) = outcome {
+            connection.drain().await?;
+        }
+        outcome
+    };
+    let to = future::or(served, expired).await?;
+    Ok((to, connection.socket.detach()?, connection.session))
+}
+
+struct Connection<'a> {
+    shard: &'a Rc<Shard>,
+    link: &'a Link,
+    socket: Socket,
+    session: Session,
+    cx: Context,
+    pipeline: Pipeline,
+    out: Outbound,
+    /// Bytes since this task last had to wait for its socket.
+    this_turn: usize,
+}
+
+impl Connection<'_> {
+    /// Returns the shard that the connection should move to.
+    async fn serve(&mut self) -> Result<ShardId, Closed> {
+        loop {
+            let mut now_ms = shardlog_wire::now_ms();
+            while let Some(len) = self.session.input.whole_frame()? {
+                let unread = self.session.input.unread();
+                let (head, message) = RequestHead::parse(&unread[PREFIX_BYTES..len])?;
+                if head.api != ApiKey::Produce {
+                    self.drain().await?;
+                    self.answer(len).await?;
+                } else if self.pipeline.has_room(self.link) && self.shard.admits_appends() {
+                    let request = (head.response_head(), unread, message);
+                    self.pipeline.submit(
+                        self.shard,
+                        self.link,
+                        request,
+                        &mut self.session.affinity,
+                        now_ms,
+                    )?;
+                    self.session.input.consume(len);
+                    continue;
+                } else {
+                    self.make_room().await?;
+                }
+                now_ms = shardlog_wire::now_ms();
+            }
+            let now = Instant::now();
+            if let Some(to) = self.session.affinity.verdict(now).filter(|&to| to != self.shard.id()) {
+                return Ok(to);
+            }
+            self.receive(now).await?;
+        }
+    }
+
+    /// Waits for more bytes, sending replies as they become ready.
+    async fn receive(&mut self, now: Instant) -> Result<(), Closed> {
+        self.link.deadline.set(self.idle_deadline(now));
+        self.session.input.prepare(self.shard).await?;
+        loop {
+            self.flush().await?;
+            self.take_turns().await;
+            let Self { link, socket, session, this_turn, .. } = self;
+            link.deadline.set(session.input.deadline().or(link.deadline.get()));
+            let read = std::future::poll_fn(|cx| {
+                if link.progress.poll(cx).is_ready() {
+                    return Poll::Ready(None);
+                }
+                let read = session.input.poll_fill(cx, socket).map(Some);
+                if read.is_pending() {
+                    *this_turn = 0;
+                }
+                read
+            });
+            if let Some(count) = read.await.transpose()? {
+                self.this_turn += count;
+                self.shard.counters.borrow_mut().received_bytes += count as u64;
+                return Ok(());
+            }
+        }
+    }
+
+    async fn take_turns(&mut self) {
+        if self.this_turn >= TURN_BYTES {
+            self.this_turn = 0;
+            task::next_turn().await;
+        }
+    }
+
+    fn idle_deadline(&self, now: Instant) -> Option<Instant> {
+        now.checked_add(self.shard.resources.config.connections_max_idle?)
+    }
+
+    /// Sends the replies that are ready.
+    async fn flush(&mut self) -> Result<(), Closed> {
+        let collected = self.pipeline.collect(self.link, &mut self.out.bytes);
+        if !self.out.is_empty() {
+            let (link, idle) = (self.link, self.shard.resources.config.connections_max_idle);
+            let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
+            let len = self.out.len();
+            extend();
+            self.socket.send(&mut self.out, extend).await?;
+            self.shard.counters.borrow_mut().sent_bytes += len as u64;
+            self.this_turn += len;
+        }
+        collected
+    }
+
+    /// Answers every Produce request that is under way.
+    async fn drain(&mut self) -> Result<(), Closed> {
+        loop {
+            self.flush().await?;
+            if self.pipeline.is_empty() {
+                return Ok(());
+            }
+            self.link.progress.wait().await;
+        }
+    }
+
+    /// Waits a step for this connection's own appends, or else for the shard's or the disk's.
+    async fn make_room(&mut self) -> Result<(), Closed> {
+        self.flush().await?;
+        if self.pipeline.has_room(self.link) && self.shard.admits_appends() {
+            return Ok(());
+        }
+        self.link.deadline.set(None);
+        if self.pipeline.is_empty() {
+            task::sleep(Duration::from_millis(1)).await
+        } else {
+            self.link.progress.wait().await
+        }
+        Ok(())
+    }
+
+    /// Answers the next frame, which is not a Produce request.
+    async fn answer(&mut self, len: usize) -> Result<(), Closed> {
+        let Self { session, socket, cx, out, .. } = self;
+        let frame = session.input.take(len);
+        let (head, message) = RequestHead::parse(&frame[PREFIX_BYTES..])?;
+        cx.begin(&head);
+        let (head, message) = (head.response_head(), frame.slice_ref(message));
+        drop(frame);
+        self.shard.counters.borrow_mut().requests += 1;
+        self.link.deadline.set(None);
+        if head.api == ApiKey::Fetch {
+            let hung_up = std::future::poll_fn(|task| session.input.poll_hangup(task, socket));
+            Box::pin(fetch::handle(
+                cx,
+                (head, message),
+                &mut session.fetches,
+                &mut session.affinity,
+                hung_up,
+                out,
+            ))
+            .await?;
+        } else {
+            Box::pin(api::dispatch(cx, head, message, &mut out.bytes)).await?;
+        }
+        self.flush().await?;
+        self.this_turn += REQUEST_COST;
+        self.take_turns().await;
+        Ok(())
+    }
+}

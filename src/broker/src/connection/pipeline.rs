@@ -1,0 +1,164 @@
+//! Produce, versions 3 to 13: the requests that a connection has under way, oldest first.
+//!
+//! A request becomes one append for each of its partitions. The connection's [`Link`] collects their
+//! outcomes, and the queues here remember what else the replies need. Once warm, none allocates.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardlog_shards::Affinity;
+use shardlog_wire::frame::ResponseHead;
+use shardlog_wire::produce::{
+    FIRST_WITH_TOPIC_IDS, FIRST_WITH_ZSTD, ProduceRequest, Refusal, ResponseWriter,
+};
+use shardlog_wire::{ErrorCode, Malformed, TopicId};
+use uuid::Uuid;
+
+use super::Closed;
+use crate::plane::{Route, View};
+use crate::shard::{Link, Sender, Shard};
+
+const MAX_REQUESTS: usize = 256;
+/// Topics and partitions. One request alone may have more.
+const MAX_ENTRIES: usize = 4096;
+
+struct Request {
+    head: ResponseHead,
+    wants_reply: bool,
+    topics: usize,
+    partitions: usize,
+}
+
+/// A topic as a request named it, and what that resolved to.
+struct Target {
+    label: Box<[u8]>,
+    by_id: bool,
+    route: Result<Arc<Route>, ErrorCode>,
+}
+
+#[derive(Default)]
+pub(super) struct Pipeline {
+    requests: VecDeque<Request>,
+    /// Each with its number of partitions.
+    topics: VecDeque<(Rc<Target>, usize)>,
+    indexes: VecDeque<i32>,
+    /// A producer mostly names the same topic as last time. With the metadata's revision then.
+    last: Option<(Rc<Target>, shardlog_cluster::Revision)>,
+    decoded: ProduceRequest,
+}
+
+impl Pipeline {
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+
+    #[inline]
+    pub fn has_room(&self, link: &Link) -> bool {
+        self.requests.len() < MAX_REQUESTS && self.topics.len() + link.len() < MAX_ENTRIES
+    }
+
+    /// Starts the request in `message`, which is a part of `buffer`. If it is malformed, none of it is applied.
+    #[inline]
+    pub fn submit(
+        &mut self,
+        shard: &Rc<Shard>,
+        link: &Link,
+        (head, buffer, message): (ResponseHead, &Bytes, &[u8]),
+        affinity: &mut Affinity,
+        now_ms: i64,
+    ) -> Result<(), Malformed> {
+        if !(3..=13).contains(&head.version) {
+            return Err(crate::api::unsupported(head));
+        }
+        self.decoded.decode(message, head.version)?;
+        shard.counters.borrow_mut().requests += 1;
+        let (request, view) = (&self.decoded, shard.view());
+        let sender = Sender::Client { knows_zstd: head.version >= FIRST_WITH_ZSTD };
+        for topic in &request.topics {
+            let target = resolve(
+                &mut self.last,
+                &view,
+                &message[topic.label.clone()],
+                head.version >= FIRST_WITH_TOPIC_IDS,
+            );
+            for partition in &request.partitions[topic.partitions.clone()] {
+                self.indexes.push_back(partition.index);
+                let place = target
+                    .route
+                    .as_ref()
+                    .map_err(|&code| code)
+                    .and_then(|route| route.locate(partition.index));
+                match place {
+                    Ok(_) if !(-1..=1).contains(&request.acks) => {
+                        link.push(Err(Refusal::Code(ErrorCode::InvalidRequiredAcks)))
+                    }
+                    Ok(place) => {
+                        affinity.record(place.1, partition.records.len());
+                        shard.submit(
+                            link,
+                            place,
+                            buffer.slice_ref(&message[partition.records.clone()]),
+                            sender,
+                            now_ms,
+                        );
+                    }
+                    Err(code) => link.push(Err(Refusal::Code(code))),
+                }
+            }
+            self.topics.push_back((target, topic.partitions.len()));
+        }
+        let (topics, partitions) = (request.topics.len(), request.partitions.len());
+        self.requests.push_back(Request { head, wants_reply: request.acks != 0, topics, partitions });
+        if topics + partitions > MAX_ENTRIES {
+            self.decoded = ProduceRequest::default();
+        }
+        Ok(())
+    }
+
+    /// Appends the replies of the oldest requests, as far as they have all their outcomes.
+    #[inline]
+    pub fn collect(&mut self, link: &Link, out: &mut Vec<u8>) -> Result<(), Closed> {
+        while let Some(request) = self.requests.pop_front_if(|request| request.partitions <= link.ready()) {
+            let topics = self.topics.drain(..request.topics);
+            let mut outcomes = self.indexes.drain(..request.partitions).map(|index| (index, link.take()));
+            if request.wants_reply {
+                let mut writer = ResponseWriter::begin(out, request.head, request.topics);
+                topics.for_each(|(target, partitions)| {
+                    writer.topic(&target.label, outcomes.by_ref().take(partitions))
+                });
+                writer.end();
+            } else if let Some(refusal) = outcomes.find_map(|(_, outcome)| outcome.err()) {
+                return Err(Closed::Unacknowledged(refusal.code()));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn resolve(
+    last: &mut Option<(Rc<Target>, shardlog_cluster::Revision)>,
+    view: &View,
+    label: &[u8],
+    by_id: bool,
+) -> Rc<Target> {
+    if let Some((target, revision)) = last
+        && (*revision, &*target.label, target.by_id) == (view.image.revision, label, by_id)
+    {
+        return target.clone();
+    }
+    let route = if by_id {
+        Uuid::from_slice(label)
+            .ok()
+            .and_then(|id| view.route_by_id(TopicId(id)))
+            .ok_or(ErrorCode::UnknownTopicId)
+    } else {
+        str::from_utf8(label).ok().and_then(|name| view.route(name)).ok_or(ErrorCode::UnknownTopicOrPartition)
+    };
+    let route = route.and_then(|route| {
+        if route.topic.is_internal() { Err(ErrorCode::InvalidTopicException) } else { Ok(route.clone()) }
+    });
+    last.insert((Rc::new(Target { label: label.into(), by_id, route }), view.image.revision)).0.clone()
+}

@@ -1,0 +1,108 @@
+//! What the shards share: helper threads, and the split of descriptors and memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use shardlog_cluster::ControllerHandle;
+use shardlog_log::{LocalDisk, Storage, StorageLimits};
+use shardlog_shards::{Budget, Pool, host};
+
+use super::PlaneError;
+use crate::config::Config;
+
+/// Jobs that may hold a file, beyond those cached, until their shard takes it.
+const OPENING_FILES: usize = 32;
+/// For those, the pools' threads, the HTTP listener's connections, the store and the listeners.
+const SPARE_DESCRIPTORS: usize = 160;
+/// Its rings, its wake-up descriptors, and the files of its ring's operations.
+const DESCRIPTORS_PER_SHARD: usize = 10;
+const FEWEST_SHARED_DESCRIPTORS: usize = 64;
+/// At two mappings each, well below the kernel's default of 65,530.
+const MAPPED_INDEXES: usize = 8192;
+const PRODUCERS: usize = 1_000_000;
+const FETCH_SESSION_PARTITIONS: usize = 1_000_000;
+const REQUEST_BYTES_PER_SHARD: usize = 32 << 20;
+
+pub(crate) struct Resources {
+    pub config: Arc<Config>,
+    pub controller: ControllerHandle,
+    pub storage: Arc<Storage>,
+
+    // Apart, so that no kind of slow work holds up another.
+    /// What producers wait for: opening, rolling and syncing.
+    pub file_pool: Pool,
+    /// What consumers wait for: cold reads and lookups by time.
+    pub read_pool: Pool,
+    /// Checkpoints and deletions.
+    pub background_pool: Pool,
+    /// Batches too costly to check on a shard. One thread, as each may take much memory.
+    pub batch_pool: Pool,
+    pub cleaner_pool: Pool,
+
+    pub connections: Budget,
+    pub connections_on: Box<[AtomicUsize]>,
+    pub opening_files: Budget,
+    /// The file ranges that one shard may have on their way to readers, each holding its file open.
+    pub ranges_per_shard: usize,
+    /// What one shard may hold of frames that are arriving, and again of batches that await their
+    /// acknowledgements.
+    pub request_bytes_per_shard: usize,
+    /// For frames too large for a shard's own budget.
+    pub huge_frames: Budget,
+    pub fetch_sessions: Budget,
+    pub fetch_session_partitions: Budget,
+    /// One pass at a time, so one table of keys.
+    pub cleaner: Budget,
+
+    /// One shard's dirty page cache at which write-behind starts. At twice this, producers wait.
+    pub write_behind_bytes: u64,
+    /// How many shards have that much. They share the disk, so then all producers wait.
+    pub congested_shards: AtomicUsize,
+    pub stopping: AtomicBool,
+}
+
+impl Resources {
+    pub fn new(
+        config: Arc<Config>,
+        controller: ControllerHandle,
+        cpus: &[usize],
+        shards: usize,
+    ) -> Result<Self, PlaneError> {
+        let (found, fixed) =
+            (host::raise_descriptor_limit()?, SPARE_DESCRIPTORS + DESCRIPTORS_PER_SHARD * shards);
+        let Some(shared) = found.checked_sub(fixed).filter(|&shared| shared >= FEWEST_SHARED_DESCRIPTORS)
+        else {
+            return Err(PlaneError::Descriptors { found, shards, needed: fixed + FEWEST_SHARED_DESCRIPTORS });
+        };
+        let (open_files, ranges) = (shared / 2, shared / 8);
+        // A third of the kernel's own threshold, so that twice this is still short of it.
+        let write_behind_bytes =
+            host::dirty_background_bytes().map_or(256 << 20, |bytes| (bytes / 3).min(1 << 30));
+        let request_bytes = config.queued_max_request_bytes.map(|bytes| bytes / 2 / shards);
+        Ok(Self {
+            storage: Storage::new(
+                LocalDisk,
+                StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS },
+            ),
+            file_pool: Pool::start("files", 4 + shards.min(12), cpus)?,
+            read_pool: Pool::start("reads", 4 + shards.min(12), cpus)?,
+            background_pool: Pool::start("background", 4, cpus)?,
+            batch_pool: Pool::start("batches", 1, cpus)?,
+            cleaner_pool: Pool::start("cleaner", 1, cpus)?,
+            connections: Budget::new(shared - open_files - ranges),
+            connections_on: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
+            opening_files: Budget::new(OPENING_FILES),
+            ranges_per_shard: ranges / shards,
+            request_bytes_per_shard: request_bytes.unwrap_or(REQUEST_BYTES_PER_SHARD).max(1),
+            huge_frames: Budget::new(config.socket_request_max_bytes),
+            fetch_sessions: Budget::new(config.fetch_session_slots),
+            fetch_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
+            cleaner: Budget::new(1),
+            write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
+            congested_shards: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+            config,
+            controller,
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! The metadata as the shards use it: each topic with its settings resolved and its shards chosen.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use shardlog_cluster::{Image, PartitionId, Topic, TopicConfig};
+use shardlog_log::LogConfig;
+use shardlog_shards::{Placement, ShardId};
+use shardlog_wire::batch::Rules;
+use shardlog_wire::{ErrorCode, TopicId};
+
+use crate::config::Config;
+
+pub(crate) struct Route {
+    pub topic: Arc<Topic>,
+    pub config: TopicConfig,
+    pub log_config: Arc<LogConfig>,
+    pub rules: Rules,
+    placement: Placement,
+}
+
+impl Route {
+    fn new(topic: Arc<Topic>, config: TopicConfig, shards: usize) -> Self {
+        let log_config = LogConfig {
+            segment_bytes: config.segment_bytes,
+            segment_ms: config.segment_ms,
+            segment_jitter_ms: config.segment_jitter_ms,
+            segment_index_bytes: config.segment_index_bytes,
+            index_interval_bytes: config.index_interval_bytes,
+            retention_ms: config.retention_ms.filter(|_| config.delete),
+            retention_bytes: config.retention_bytes.filter(|_| config.delete),
+            compact: config.compact,
+            delete_retention_ms: config.delete_retention_ms,
+            min_compaction_lag_ms: config.min_compaction_lag_ms,
+            max_compaction_lag_ms: config.max_compaction_lag_ms,
+            min_cleanable_dirty_ratio: config.min_cleanable_dirty_ratio,
+        };
+        let rules = Rules {
+            max_batch_bytes: config.max_message_bytes,
+            timestamp_type: config.timestamp_type,
+            max_before_ms: config.timestamp_before_max_ms,
+            max_after_ms: config.timestamp_after_max_ms,
+            require_keys: config.compact,
+            compression: config.compression,
+            compression_level: config.compression_level,
+            allow_zstd: true,
+        };
+        let placement = Placement::spread(topic.id.0.as_u64_pair().1, topic.partitions.len(), shards);
+        Self { topic, config, log_config: log_config.into(), rules, placement }
+    }
+
+    #[inline]
+    pub fn owner(&self, index: i32) -> Option<ShardId> {
+        self.placement.owner(usize::try_from(index).ok()?)
+    }
+
+    /// A partition's id and shard, or the error for a client that names one that there is not.
+    #[inline]
+    pub fn locate(&self, index: i32) -> Result<(PartitionId, ShardId), ErrorCode> {
+        let owner = self.owner(index).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        Ok((PartitionId { topic: self.topic.id, index }, owner))
+    }
+
+    pub fn partitions_on(&self, shard: ShardId) -> impl Iterator<Item = PartitionId> {
+        self.topic
+            .partitions_with_ids()
+            .map(|(id, _)| id)
+            .filter(move |id| self.owner(id.index) == Some(shard))
+    }
+}
+
+/// Never changes once the shards have it.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub image: Arc<Image>,
+    /// With the dynamic settings laid over it.
+    pub config: Arc<Config>,
+    by_name: HashMap<Arc<str>, Arc<Route>>,
+    by_id: HashMap<TopicId, Arc<Route>>,
+}
+
+impl View {
+    pub fn empty(config: &Arc<Config>) -> Self {
+        Self {
+            image: Arc::default(),
+            config: config.clone(),
+            by_name: HashMap::default(),
+            by_id: HashMap::default(),
+        }
+    }
+
+    /// The view of `image`, and those of its routes that differ from this one's.
+    pub fn next(&self, image: Arc<Image>, from_file: &Config, shards: usize) -> (Self, Vec<Arc<Route>>) {
+        let same_settings = image.broker_settings == self.image.broker_settings;
+        let config = if same_settings { self.config.clone() } else { from_file.in_force(&image).into() };
+        let (mut next, mut changed) = (Self { image: image.clone(), ..Self::empty(&config) }, Vec::new());
+        for topic in image.topics() {
+            let same =
+                self.route_by_id(topic.id).filter(|route| same_settings && Arc::ptr_eq(&route.topic, topic));
+            let route = same.cloned().unwrap_or_else(|| {
+                changed.push(Arc::new(Route::new(
+                    topic.clone(),
+                    from_file.topic_config(&image, topic),
+                    shards,
+                )));
+                changed[changed.len() - 1].clone()
+            });
+            next.by_name.insert(topic.name.clone(), route.clone());
+            next.by_id.insert(topic.id, route);
+        }
+        (next, changed)
+    }
+
+    pub fn route(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(name)
+    }
+
+    pub fn route_by_id(&self, id: TopicId) -> Option<&Arc<Route>> {
+        self.by_id.get(&id)
+    }
+
+    /// A partition's id and shard, or the error for a client that names one that there is not.
+    pub fn locate(&self, topic: &str, index: i32) -> Result<(PartitionId, ShardId), ErrorCode> {
+        self.route(topic).ok_or(ErrorCode::UnknownTopicOrPartition)?.locate(index)
+    }
+}

@@ -1,0 +1,244 @@
+//! A batch's way from its connection to its log, and its outcome's way back.
+//!
+//! The owner checks every batch, so a few connections can keep many shards busy. What goes to
+//! another shard during a turn goes as one message.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use shardlog_cluster::PartitionId;
+use shardlog_shards::{ShardId, task};
+use shardlog_wire::batch::{Accepted, Rejection, Rules, validate};
+use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
+use shardlog_wire::produce::{Refusal, Stored};
+use shardlog_wire::{Compression, ErrorCode, now_ms};
+
+use super::{Link, Outcome, Replica, Shard, Ticket};
+
+/// A batch that decompresses to more would stall the shard, and is checked on another thread.
+const INLINE_PLAIN_BYTES: usize = 2 << 20;
+/// So is one that must be compressed above this level.
+const INLINE_LEVEL: i32 = 6;
+/// The memory that an append takes besides its batch, roughly.
+const OVERHEAD_BYTES: usize = 256;
+
+/// Who sent a batch, which decides what it may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sender {
+    Client {
+        knows_zstd: bool,
+    },
+    /// The broker itself, which no size limit binds.
+    Coordinator,
+}
+
+pub(crate) struct Append {
+    partition: PartitionId,
+    records: Bytes,
+    sender: Sender,
+    pub(super) ticket: Ticket,
+}
+
+#[derive(Default)]
+struct Outgoing {
+    appends: Vec<Append>,
+    outcomes: Vec<(Ticket, Outcome)>,
+}
+
+pub(super) struct State {
+    /// By shard.
+    outgoing: RefCell<Vec<Outgoing>>,
+    /// Of the appends from this shard's connections that have no outcome yet.
+    in_flight_bytes: Cell<usize>,
+    scratch: RefCell<Vec<u8>>,
+}
+
+impl State {
+    pub fn new(shards: usize) -> Self {
+        let outgoing = RefCell::new((0..shards).map(|_| Outgoing::default()).collect());
+        Self { outgoing, in_flight_bytes: Cell::new(0), scratch: RefCell::default() }
+    }
+}
+
+impl Shard {
+    /// Whether connections may submit more. Only Produce waits for this, so the requests that would
+    /// relieve it never do.
+    #[inline]
+    pub fn admits_appends(&self) -> bool {
+        self.appends.in_flight_bytes.get() < self.resources.request_bytes_per_shard
+            && self.resources.congested_shards.load(Ordering::Relaxed) == 0
+    }
+
+    /// Starts an append, whose outcome takes the link's next place. Those submitted here for one
+    /// partition are applied in order.
+    #[inline]
+    pub fn submit(
+        self: &Rc<Self>,
+        link: &Link,
+        (partition, owner): (PartitionId, ShardId),
+        records: Bytes,
+        sender: Sender,
+        now_ms: i64,
+    ) {
+        let ticket = self.ticket(link, records.len() + OVERHEAD_BYTES);
+        self.appends.in_flight_bytes.update(|bytes| bytes + ticket.cost);
+        let append = Append { partition, records, sender, ticket };
+        if owner == self.id() {
+            self.append(append, now_ms);
+        } else {
+            self.appends.outgoing.borrow_mut()[owner.index()].appends.push(append);
+            self.writes.turn_ends.raise();
+        }
+    }
+
+    /// Appends a coordinator's batch to a partition of this shard, after those of earlier calls.
+    /// It is queued on return; the future ends when it is committed, and must be run to its end.
+    /// After an error it is not in the log, unless the broker crashes before its next write there.
+    #[expect(dead_code, reason = "for coordinators")]
+    pub fn append_own(
+        self: &Rc<Self>,
+        partition: PartitionId,
+        batch: Vec<u8>,
+    ) -> impl Future<Output = Result<Stored, ErrorCode>> + use<> {
+        let (shard, link) = (self.clone(), self.open_link());
+        self.submit(&link, (partition, self.id()), batch.into(), Sender::Coordinator, now_ms());
+        async move {
+            shard.close_link(&link).await;
+            link.take().map_err(|refusal| refusal.code())
+        }
+    }
+
+    /// Sends the other shards what has gathered for them.
+    pub(super) fn send_outgoing(&self) {
+        for (index, outgoing) in self.appends.outgoing.borrow_mut().iter_mut().enumerate() {
+            if !outgoing.appends.is_empty() || !outgoing.outcomes.is_empty() {
+                let Outgoing { appends, outcomes } = std::mem::take(outgoing);
+                self.peers.post(ShardId::new(index), move |shard| {
+                    outcomes.into_iter().for_each(|(ticket, outcome)| shard.complete(ticket, outcome));
+                    let now_ms = now_ms();
+                    appends.into_iter().for_each(|append| shard.append(append, now_ms));
+                });
+            }
+        }
+        self.peers.deliver();
+    }
+
+    #[inline]
+    pub(super) fn complete(&self, ticket: Ticket, outcome: Outcome) {
+        if ticket.shard == self.id() {
+            self.appends.in_flight_bytes.update(|bytes| bytes - ticket.cost);
+            self.redeem(ticket, outcome);
+        } else {
+            self.appends.outgoing.borrow_mut()[ticket.shard.index()].outcomes.push((ticket, outcome));
+            self.writes.turn_ends.raise();
+        }
+    }
+
+    #[inline]
+    fn append(self: &Rc<Self>, append: Append, now_ms: i64) {
+        let (ticket, bytes) = (append.ticket, append.records.len());
+        let found = self.with_replica(append.partition, |replica| {
+            if !replica.held.is_empty() {
+                replica.held.push_back(append);
+            } else if let Some(costly) = self.append_now(replica, append, now_ms) {
+                replica.held.push_back(costly);
+                task::spawn(self.clone().append_held(replica.id));
+            }
+        });
+        match found {
+            Ok(()) => self.note_unwritten(bytes),
+            Err(code) => self.complete(ticket, Err(Refusal::Code(code))),
+        }
+    }
+
+    /// Gives the append back if checking it here would take too long.
+    #[inline]
+    fn append_now(&self, replica: &mut Replica, append: Append, now_ms: i64) -> Option<Append> {
+        let (rules, max_plain_bytes) = rules_for(replica, append.sender);
+        if rules.compression_level > Some(INLINE_LEVEL) && rules.compression != Some(Compression::Lz4) {
+            return Some(append);
+        }
+        let scratch = &mut self.appends.scratch.borrow_mut();
+        match validate(&append.records, &rules, now_ms, scratch, max_plain_bytes.min(INLINE_PLAIN_BYTES)) {
+            Err(rejection) if rejection.over_decompression_limit && max_plain_bytes > INLINE_PLAIN_BYTES => {
+                return Some(append);
+            }
+            checked => self.store(replica, append.ticket, checked, now_ms),
+        }
+        None
+    }
+
+    async fn append_held(self: Rc<Self>, id: PartitionId) {
+        let first = |replica: &mut Replica| {
+            replica.held.front().map(|append| (append.records.clone(), rules_for(replica, append.sender)))
+        };
+        while let Ok(Some((records, (rules, max_plain_bytes)))) = self.with_replica(id, first) {
+            let check = move || validate(&records, &rules, now_ms(), &mut Vec::new(), max_plain_bytes);
+            let checked = self.resources.batch_pool.run(check).await;
+            _ = self.with_replica(id, |replica| {
+                let append = replica.held.pop_front().expect("only this task takes from an open replica");
+                self.store(replica, append.ticket, checked, now_ms());
+                while let Some(next) = replica.held.pop_front() {
+                    if let Some(costly) = self.append_now(replica, next, now_ms()) {
+                        return replica.held.push_front(costly);
+                    }
+                }
+            });
+        }
+    }
+
+    #[inline]
+    fn store(
+        &self,
+        replica: &mut Replica,
+        ticket: Ticket,
+        checked: Result<Accepted, Box<Rejection>>,
+        now_ms: i64,
+    ) {
+        let appended = checked.map_err(Refusal::Explained).and_then(|batch| {
+            if replica.closing {
+                return Err(Refusal::Code(ErrorCode::NotLeaderOrFollower));
+            }
+            if batch.header.is_transactional() {
+                return Err(Refusal::Explained(Rejection::new(
+                    ErrorCode::InvalidTxnState,
+                    "this broker has no transactions",
+                )));
+            }
+            replica.log.append(batch, replica.leader.epoch(), now_ms).map_err(Refusal::Code)
+        });
+        match appended {
+            Ok(at) => {
+                let stored = Stored {
+                    base_offset: at.base_offset,
+                    log_append_time: at.log_append_time,
+                    log_start: replica.log.start(),
+                };
+                replica.unacknowledged.push_back((at.end, ticket, stored));
+                self.queue_write(replica);
+            }
+            Err(refusal) => self.complete(ticket, Err(refusal)),
+        }
+    }
+
+    /// Fails all that waits on a replica that is no more.
+    pub(super) fn fail_waiting(&self, replica: &mut Replica, code: ErrorCode) {
+        let tickets = replica.unacknowledged.drain(..).map(|(_, ticket, _)| ticket);
+        for ticket in tickets.chain(replica.held.drain(..).map(|append| append.ticket)) {
+            self.complete(ticket, Err(Refusal::Code(code)));
+        }
+    }
+}
+
+/// Also how much the batch may decompress to.
+#[inline]
+fn rules_for(replica: &Replica, sender: Sender) -> (Rules, usize) {
+    let route = &replica.route;
+    let rules = match sender {
+        Sender::Client { knows_zstd } => Rules { allow_zstd: knows_zstd, ..route.rules },
+        Sender::Coordinator => Rules { compression: route.rules.compression, ..Rules::default() },
+    };
+    (rules, route.config.max_decompressed_message_bytes.min(MAX_DECOMPRESSED_BYTES))
+}

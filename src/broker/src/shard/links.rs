@@ -1,0 +1,117 @@
+//! How a shard reaches its connections: with the outcomes of their appends, and at their deadlines.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use shardlog_shards::{ShardId, Signal, task};
+use shardlog_wire::produce::{Refusal, Stored};
+
+use super::Shard;
+
+pub(crate) type Outcome = Result<Stored, Refusal>;
+
+/// Where an append's outcome goes. Every ticket gets exactly one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub(super) shard: ShardId,
+    link: usize,
+    place: usize,
+    /// What the append counts for against its shard's budget.
+    pub(super) cost: usize,
+}
+
+/// The outcomes that one connection awaits, in the order that it will report them.
+#[derive(Default)]
+pub(crate) struct Link {
+    key: usize,
+    outcomes: RefCell<VecDeque<Option<Outcome>>>,
+    /// How many outcomes have been taken.
+    taken: Cell<usize>,
+    /// How many at the front have arrived.
+    ready: Cell<usize>,
+    /// Raised when `ready` grows.
+    pub progress: Signal,
+    pub deadline: Cell<Option<Instant>>,
+    /// Raised within a second of the deadline.
+    pub expired: Signal,
+}
+
+impl Link {
+    /// Adds an outcome that is known already.
+    pub fn push(&self, outcome: Outcome) {
+        self.outcomes.borrow_mut().push_back(None);
+        self.fill(self.taken.get() + self.len() - 1, outcome);
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.outcomes.borrow().len()
+    }
+
+    #[inline]
+    pub fn ready(&self) -> usize {
+        self.ready.get()
+    }
+
+    /// The oldest outcome, which must be ready.
+    #[inline]
+    pub fn take(&self) -> Outcome {
+        self.taken.set(self.taken.get() + 1);
+        self.ready.set(self.ready.get() - 1);
+        self.outcomes.borrow_mut().pop_front().flatten().expect("it was ready")
+    }
+
+    #[inline]
+    fn fill(&self, place: usize, outcome: Outcome) {
+        let (mut outcomes, index) = (self.outcomes.borrow_mut(), place - self.taken.get());
+        outcomes[index] = Some(outcome);
+        if index == self.ready.get() {
+            self.ready.set(index + outcomes.range(index..).take_while(|outcome| outcome.is_some()).count());
+            self.progress.raise();
+        }
+    }
+}
+
+impl Shard {
+    pub fn open_link(&self) -> Rc<Link> {
+        let mut links = self.links.borrow_mut();
+        let entry = links.vacant_entry();
+        let link = Rc::new(Link { key: entry.key(), ..Link::default() });
+        entry.insert(link).clone()
+    }
+
+    /// Waits for the outcomes that are still to come, as their tickets name the link.
+    pub async fn close_link(&self, link: &Link) {
+        while link.ready() < link.len() {
+            link.progress.wait().await;
+        }
+        self.links.borrow_mut().remove(link.key);
+    }
+
+    /// Keeps the link's next place for an outcome.
+    #[inline]
+    pub(super) fn ticket(&self, link: &Link, cost: usize) -> Ticket {
+        link.outcomes.borrow_mut().push_back(None);
+        Ticket { shard: self.id(), link: link.key, place: link.taken.get() + link.len() - 1, cost }
+    }
+
+    #[inline]
+    pub(super) fn redeem(&self, ticket: Ticket, outcome: Outcome) {
+        self.links.borrow()[ticket.link].fill(ticket.place, outcome);
+    }
+
+    /// One sweep a second costs less than a timer for each read.
+    pub(super) async fn expire_links(self: Rc<Self>) {
+        loop {
+            task::sleep(Duration::from_secs(1)).await;
+            let now = Instant::now();
+            for (_, link) in self.links.borrow().iter() {
+                if link.deadline.get().is_some_and(|deadline| deadline <= now) {
+                    link.expired.raise();
+                }
+            }
+        }
+    }
+}

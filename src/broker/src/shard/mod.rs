@@ -1,0 +1,225 @@
+//! One shard's state: its replicas, its connections, and its view of the metadata.
+//!
+//! Only the shard's own tasks touch it, so it needs no lock; none holds a borrow across an await.
+//! The modules here each add the methods of one job.
+
+mod append;
+mod cleaner;
+mod links;
+mod maintenance;
+mod read;
+mod replica;
+mod stats;
+mod write;
+mod write_behind;
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use append::Append;
+pub(crate) use append::Sender;
+use foldhash::{HashMap, HashSet};
+pub(crate) use links::Link;
+use links::{Outcome, Ticket};
+pub(crate) use read::{Part, Payload, Query, Want};
+pub(crate) use replica::Replica;
+use shardlog_cluster::PartitionId;
+use shardlog_shards::{Budget, Peers, ShardId, task};
+use shardlog_wire::ErrorCode;
+use slab::Slab;
+pub use stats::ShardStats;
+
+use crate::plane::{Opened, Resources, Route, View};
+
+const COMPLAINTS_PER_SECOND: u32 = 10;
+
+/// Behind an `Rc`, so that taking it touches no count that other shards share.
+pub(crate) type LocalView = Rc<Arc<View>>;
+
+pub(crate) struct Shard {
+    pub peers: Rc<Peers<Shard>>,
+    pub resources: Arc<Resources>,
+    /// For frames that are arriving.
+    pub frames: Budget,
+    pub counters: RefCell<ShardStats>,
+    view: RefCell<LocalView>,
+    replicas: RefCell<HashMap<PartitionId, Box<Replica>>>,
+    /// Partitions whose logs did not open.
+    offline: RefCell<HashSet<PartitionId>>,
+    links: RefCell<Slab<Rc<Link>>>,
+    appends: append::State,
+    writes: write::State,
+    reads: read::State,
+    write_behind: write_behind::State,
+    checkpoints: maintenance::State,
+    complaints: Cell<(Instant, u32)>,
+}
+
+impl Shard {
+    pub fn start(peers: Rc<Peers<Self>>, resources: Arc<Resources>, view: Arc<View>) -> Rc<Self> {
+        let shard = Rc::new(Self {
+            frames: Budget::new(resources.request_bytes_per_shard),
+            counters: RefCell::default(),
+            view: RefCell::new(view.into()),
+            replicas: RefCell::default(),
+            offline: RefCell::default(),
+            links: RefCell::default(),
+            appends: append::State::new(peers.ids().len()),
+            writes: write::State::default(),
+            reads: read::State::new(resources.ranges_per_shard),
+            write_behind: write_behind::State::default(),
+            checkpoints: maintenance::State::default(),
+            complaints: Cell::new((Instant::now(), 0)),
+            peers,
+            resources,
+        });
+        task::spawn(shard.clone().end_turns());
+        task::spawn(shard.clone().write_behind());
+        task::spawn(shard.clone().expire_links());
+        shard.start_maintenance();
+        shard
+    }
+
+    #[inline]
+    pub fn id(&self) -> ShardId {
+        self.peers.id()
+    }
+
+    #[inline]
+    pub fn view(&self) -> LocalView {
+        self.view.borrow().clone()
+    }
+
+    /// Serves by `view` from now on. The logs that it places here have been installed.
+    pub fn set_view(self: &Rc<Self>, view: Arc<View>, changed: &[Arc<Route>]) {
+        self.view.replace(view.into());
+        for route in changed {
+            for id in route.partitions_on(self.id()) {
+                _ = self.with_replica(id, |replica| {
+                    replica.set_route(route.clone());
+                    self.settle(replica);
+                });
+            }
+        }
+    }
+
+    pub fn install(self: &Rc<Self>, id: PartitionId, route: Arc<Route>, opened: Opened) {
+        let Ok((log, recovery)) = opened else {
+            self.offline.borrow_mut().insert(id);
+            return;
+        };
+        self.offline.borrow_mut().remove(&id);
+        self.counters.borrow_mut().recovery_scanned_bytes += recovery.scanned_bytes;
+        if log.is_dirty() {
+            self.checkpoints.request(id);
+        }
+        self.replicas.borrow_mut().insert(id, Box::new(Replica::new(id, route, log)));
+    }
+
+    /// Closes the topic's logs on this shard, once no job is at work on their files.
+    pub async fn close_topic(self: Rc<Self>, route: Arc<Route>) {
+        let mut closed = Vec::new();
+        for id in route.partitions_on(self.id()) {
+            self.offline.borrow_mut().remove(&id);
+            let Ok(_turn) = self.quiesce(id).await else { continue };
+            if let Some(mut replica) = self.replicas.borrow_mut().remove(&id) {
+                self.fail_waiting(&mut replica, ErrorCode::UnknownTopicOrPartition);
+                self.forget_dirty(&mut replica, u64::MAX);
+                self.wake_readers(&replica, u64::MAX);
+                closed.push(replica);
+            }
+        }
+        self.prune_write_behind();
+        self.resources.file_pool.run(move || drop(closed)).await;
+    }
+
+    /// Runs `work` on a replica of this shard. `work` must not call this again.
+    #[inline]
+    pub fn with_replica<T>(
+        &self,
+        id: PartitionId,
+        work: impl FnOnce(&mut Replica) -> T,
+    ) -> Result<T, ErrorCode> {
+        match self.replicas.borrow_mut().get_mut(&id) {
+            Some(replica) => Ok(work(replica)),
+            None if self.offline.borrow().contains(&id) => Err(ErrorCode::KafkaStorageError),
+            None => Err(ErrorCode::UnknownTopicOrPartition),
+        }
+    }
+
+    /// What `pick` makes of each replica that there is now. Takes turns, as there may be many.
+    pub async fn survey<T>(&self, mut pick: impl FnMut(&mut Replica) -> Option<T>) -> Vec<T> {
+        let ids: Vec<_> = self.replicas.borrow().keys().copied().collect();
+        let mut picked = Vec::new();
+        for some in ids.chunks(256) {
+            picked.extend(some.iter().filter_map(|&id| self.with_replica(id, &mut pick).ok().flatten()));
+            task::next_turn().await;
+        }
+        picked
+    }
+
+    /// Answers questions about partitions, each on its owner, with one message to each shard. A
+    /// shard takes its questions in order. The answers are in the order of the questions.
+    pub async fn ask_owners<Q, A, F>(
+        &self,
+        questions: Vec<Result<(PartitionId, ShardId, Q), ErrorCode>>,
+        answer: fn(Rc<Self>, PartitionId, Q) -> F,
+    ) -> Vec<Result<A, ErrorCode>>
+    where
+        Q: Send + 'static,
+        A: Send + 'static,
+        F: Future<Output = Result<A, ErrorCode>> + 'static,
+    {
+        let mut by_shard: Vec<Vec<_>> = self.peers.ids().map(|_| Vec::new()).collect();
+        let mut answers = Vec::with_capacity(questions.len());
+        for (slot, question) in questions.into_iter().enumerate() {
+            match question {
+                Ok((id, owner, question)) => by_shard[owner.index()].push((slot, id, question)),
+                Err(code) => answers.push((slot, Err(code))),
+            }
+        }
+        let asked = self.peers.ids().zip(by_shard).filter(|(_, questions)| !questions.is_empty());
+        let calls = asked.map(|(owner, questions)| {
+            self.peers.call(owner, move |shard| async move {
+                let mut answers = Vec::with_capacity(questions.len());
+                for (slot, id, question) in questions {
+                    answers.push((slot, answer(shard.clone(), id, question).await));
+                }
+                answers
+            })
+        });
+        answers.extend(futures_util::future::join_all(calls).await.into_iter().flatten());
+        answers.sort_unstable_by_key(|(slot, _)| *slot);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// Logs something that clients can cause at will, unless much has been logged just now.
+    pub fn complain(&self, what: fmt::Arguments) {
+        let (since, count) = self.complaints.get();
+        let (since, count) =
+            if since.elapsed() > Duration::from_secs(1) { (Instant::now(), 0) } else { (since, count) };
+        if count < COMPLAINTS_PER_SECOND {
+            self.complaints.set((since, count + 1));
+            tracing::warn!("{what}");
+        }
+    }
+
+    /// Logs a log's error, and gives the client's code for it. Does not return from a fatal one.
+    pub fn storage_error(&self, error: &shardlog_log::Error) -> ErrorCode {
+        if let shardlog_log::Error::Fatal { .. } = error {
+            fatal(error);
+        }
+        self.counters.borrow_mut().storage_errors += 1;
+        self.complain(format_args!("{error}"));
+        ErrorCode::KafkaStorageError
+    }
+}
+
+/// After a failed sync nothing may be acknowledged, and only recovery can tell what the disk holds.
+pub(crate) fn fatal(error: &shardlog_log::Error) -> ! {
+    tracing::error!("stopping: {error}");
+    std::process::exit(1)
+}

@@ -1,0 +1,329 @@
+//! The owner's side of a fetch: finding records, and waiting for more.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use shardlog_cluster::PartitionId;
+use shardlog_log::{Error, Limits, Read, Records, Wait};
+use shardlog_shards::{Budget, FileRange, Signal, ring, task};
+use shardlog_wire::fetch::Bounds;
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset};
+use slab::Slab;
+
+use super::{Replica, Shard};
+
+/// Fewer bytes are cheaper to copy into the reply than to send from the file.
+const COPY_BELOW: usize = 16 << 10;
+/// The most that one shard copies into one reply.
+const COPIED_BYTES: usize = 1 << 20;
+/// How many partitions a fetch reads before the shard's other work gets a turn.
+const WANTS_PER_TURN: usize = 512;
+
+/// What a reader wants of one partition.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Want {
+    /// The asker's name for it.
+    pub slot: usize,
+    pub id: PartitionId,
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub current_epoch: Option<LeaderEpoch>,
+    /// The epoch of the last record that the reader has.
+    pub last_epoch: Option<LeaderEpoch>,
+}
+
+/// What a reader wants of one shard.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub wants: Vec<Want>,
+    pub max_bytes: usize,
+    /// Wait until this much is available, or something has gone wrong.
+    pub min_bytes: u64,
+}
+
+#[derive(Debug)]
+pub(crate) enum Payload {
+    Bytes(Vec<u8>),
+    Range(FileRange),
+}
+
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub slot: usize,
+    pub bounds: Result<Bounds, ErrorCode>,
+    pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
+    pub payload: Payload,
+    pub first_batch_bytes: usize,
+    /// Whether that is more than the reader's limit for the partition.
+    pub oversize: bool,
+    /// What counts towards the reader's minimum. `u64::MAX` if it must not be kept waiting.
+    pub available: u64,
+}
+
+impl Part {
+    pub fn failed(slot: usize, code: ErrorCode) -> Self {
+        Self { available: u64::MAX, ..Self::empty(slot, Err(code)) }
+    }
+
+    fn empty(slot: usize, bounds: Result<Bounds, ErrorCode>) -> Self {
+        Self {
+            slot,
+            bounds,
+            diverging_epoch: None,
+            payload: Payload::Bytes(Vec::new()),
+            first_batch_bytes: 0,
+            oversize: false,
+            available: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.payload {
+            Payload::Bytes(bytes) => bytes.len(),
+            Payload::Range(range) => range.len,
+        }
+    }
+
+    pub fn total_available<'a>(parts: impl IntoIterator<Item = &'a Self>) -> u64 {
+        parts.into_iter().fold(0, |sum, part| sum.saturating_add(part.available))
+    }
+}
+
+pub(super) struct State {
+    ranges: Budget,
+    watches: RefCell<Slab<Rc<Watch>>>,
+}
+
+impl State {
+    pub fn new(ranges: usize) -> Self {
+        Self { ranges: Budget::new(ranges), watches: RefCell::default() }
+    }
+}
+
+#[derive(Default)]
+struct Watch {
+    committed_bytes: Cell<u64>,
+    grew: Signal,
+}
+
+/// Has a watch told of the commits of some partitions, until it is dropped.
+struct Watching<'a> {
+    shard: &'a Shard,
+    key: usize,
+    watch: Rc<Watch>,
+    wants: &'a [Want],
+}
+
+impl Drop for Watching<'_> {
+    fn drop(&mut self) {
+        for want in self.wants {
+            _ = self.shard.with_replica(want.id, |replica| replica.watchers.retain(|&key| key != self.key));
+        }
+        self.shard.reads.watches.borrow_mut().remove(self.key);
+    }
+}
+
+/// What is left of a reply's room, as its partitions are read in order.
+struct Room {
+    bytes: usize,
+    copied_bytes: usize,
+    is_empty: bool,
+    ranges: Budget,
+}
+
+impl Room {
+    fn fill(&mut self, part: &mut Part, read: &Read, max_bytes: usize, wait: Wait) -> Result<(), Error> {
+        if self.bytes == 0 && !self.is_empty {
+            part.available = u64::MAX;
+            return Ok(());
+        }
+        let limits = Limits {
+            max_bytes: max_bytes.min(self.bytes),
+            at_least_one: self.is_empty,
+            copy_below: COPY_BELOW.min(self.copied_bytes),
+        };
+        let found = read.run(limits, wait)?;
+        (part.first_batch_bytes, part.oversize) =
+            (found.first_batch_bytes, found.first_batch_bytes > max_bytes);
+        part.available = found.available_bytes.min(max_bytes.max(found.first_batch_bytes) as u64);
+        match found.records {
+            Records::Bytes(bytes) => {
+                self.copied_bytes -= bytes.len();
+                part.payload = Payload::Bytes(bytes);
+            }
+            Records::Range { file, position, len } => {
+                // Slow readers may hold every permit. Each reply still gets one range, and the
+                // partitions that it passes over come first in the next.
+                let permit = self.ranges.try_take(1);
+                if permit.is_some() || self.is_empty {
+                    let file = file.into_os_file().expect("the broker's disk is the real one");
+                    part.payload = Payload::Range(FileRange { file, position, len, permit });
+                }
+            }
+        }
+        self.bytes = self.bytes.saturating_sub(part.len());
+        self.is_empty &= part.len() == 0;
+        Ok(())
+    }
+}
+
+impl Shard {
+    /// One part for each want, in order. Cancelling leaves nothing behind.
+    pub async fn fetch(&self, query: &Query) -> Vec<Part> {
+        if query.min_bytes > 0 {
+            // Before the read, which may wait: no commit must slip in between the two.
+            let watching = self.watch(&query.wants);
+            let parts = self.read(query).await;
+            let Some(missing) =
+                query.min_bytes.checked_sub(Part::total_available(&parts)).filter(|&bytes| bytes > 0)
+            else {
+                return parts;
+            };
+            drop(parts);
+            while watching.watch.committed_bytes.get() < missing {
+                watching.watch.grew.wait().await;
+            }
+        }
+        self.read(query).await
+    }
+
+    fn watch<'a>(&'a self, wants: &'a [Want]) -> Watching<'a> {
+        let watch = Rc::new(Watch::default());
+        let key = self.reads.watches.borrow_mut().insert(watch.clone());
+        for want in wants {
+            _ = self.with_replica(want.id, |replica| replica.watchers.push(key));
+        }
+        Watching { shard: self, key, watch, wants }
+    }
+
+    #[inline]
+    pub(super) fn wake_readers(&self, replica: &Replica, committed_bytes: u64) {
+        for &key in &replica.watchers {
+            let watch = &self.reads.watches.borrow()[key];
+            watch.committed_bytes.update(|bytes| bytes.saturating_add(committed_bytes));
+            watch.grew.raise();
+        }
+    }
+
+    async fn read(&self, query: &Query) -> Vec<Part> {
+        let mut room = Room {
+            bytes: query.max_bytes,
+            copied_bytes: COPIED_BYTES,
+            is_empty: true,
+            ranges: self.reads.ranges.clone(),
+        };
+        let mut parts = Vec::with_capacity(query.wants.len());
+        let mut cold = Vec::new();
+        for (index, want) in query.wants.iter().enumerate() {
+            let (mut part, read) = self
+                .with_replica(want.id, |replica| plan(replica, want))
+                .flatten()
+                .unwrap_or_else(|code| (Part::failed(want.slot, code), None));
+            if let Some(read) = read {
+                // The room goes to the partitions in order, so those after a cold one wait too.
+                match if cold.is_empty() {
+                    room.fill(&mut part, &read, want.max_bytes, Wait::No)
+                } else {
+                    Err(Error::WouldBlock)
+                } {
+                    Ok(()) => {}
+                    Err(Error::WouldBlock) => cold.push((index, read, want.max_bytes)),
+                    Err(error) => self.fail(&mut part, &error),
+                }
+            }
+            parts.push(part);
+            if index % WANTS_PER_TURN == WANTS_PER_TURN - 1 {
+                task::next_turn().await;
+            }
+        }
+        if cold.is_empty() { parts } else { self.read_cold(parts, cold, room).await }
+    }
+
+    async fn read_cold(
+        &self,
+        mut parts: Vec<Part>,
+        cold: Vec<(usize, Read, usize)>,
+        mut room: Room,
+    ) -> Vec<Part> {
+        self.counters.borrow_mut().cold_reads += 1;
+        let first = cold[0].0;
+        let job = move || {
+            let fill = |(index, read, max_bytes): (usize, Read, usize)| {
+                Some((index, room.fill(&mut parts[index], &read, max_bytes, Wait::Yes).err()?))
+            };
+            let errors: Vec<_> = cold.into_iter().filter_map(fill).collect();
+            (parts, errors)
+        };
+        let (mut parts, errors) = self.resources.read_pool.run(job).await;
+        for (index, error) in errors {
+            self.fail(&mut parts[index], &error);
+        }
+        // A reader of cold data will want what follows, which can be read while this is sent.
+        if let Payload::Range(range) = &parts[first].payload
+            && let Some(permit) = self.reads.ranges.try_take(1)
+        {
+            let ahead =
+                ring::read_ahead(range.file.clone(), range.position + range.len as u64, range.len as u32);
+            task::spawn(async move { drop((ahead.await, permit)) });
+        }
+        parts
+    }
+
+    fn fail(&self, part: &mut Part, error: &Error) {
+        match error {
+            // An empty answer, at once: the next fetch finds the segment that took its place.
+            Error::Retired => part.available = u64::MAX,
+            _ => *part = Part::failed(part.slot, self.storage_error(error)),
+        }
+    }
+
+    /// Whole committed batches of a partition of this shard, from the one that holds `offset` or
+    /// else the next; about `max_bytes` of them, and at least one. `None` at the high watermark.
+    #[expect(dead_code, reason = "for coordinators")]
+    pub async fn read_own(
+        &self,
+        id: PartitionId,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, ErrorCode> {
+        let limits = Limits { max_bytes, at_least_one: true, copy_below: usize::MAX };
+        loop {
+            let Some(read) = self.with_replica(id, |replica| replica.log.read(offset, replica.committed))?
+            else {
+                return Ok(None);
+            };
+            match self
+                .resources
+                .read_pool
+                .run(move || read.run(limits, Wait::Yes))
+                .await
+                .map(|found| found.records)
+            {
+                Ok(Records::Bytes(bytes)) => return Ok(Some(bytes)),
+                Ok(Records::Range { .. }) => unreachable!("all is copied"),
+                Err(Error::Retired) => task::sleep(Duration::from_millis(1)).await,
+                Err(error) => return Err(self.storage_error(&error)),
+            }
+        }
+    }
+}
+
+#[inline]
+fn plan(replica: &Replica, want: &Want) -> Result<(Part, Option<Read>), ErrorCode> {
+    replica.leader.check_epoch(want.current_epoch)?;
+    let (log, part) = (&replica.log, Part::empty(want.slot, Ok(replica.bounds())));
+    if want.offset < log.start() {
+        return Err(ErrorCode::OffsetOutOfRange);
+    }
+    if let Some(last_epoch) = want.last_epoch {
+        let (epoch, end) = log.end_of_epoch(last_epoch).ok_or(ErrorCode::OffsetOutOfRange)?;
+        if epoch < last_epoch || end < want.offset {
+            return Ok((Part { diverging_epoch: Some((epoch, end)), available: u64::MAX, ..part }, None));
+        }
+    }
+    if want.offset > log.written().offset {
+        return Err(ErrorCode::OffsetOutOfRange);
+    }
+    Ok((part, log.read(want.offset, replica.committed)))
+}

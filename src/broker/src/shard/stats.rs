@@ -1,0 +1,49 @@
+//! What a shard counts.
+
+use std::sync::atomic::Ordering;
+
+use super::Shard;
+
+/// The first few are levels; the rest only grow.
+#[derive(Clone, Debug, Default)]
+#[allow(dead_code, reason = "for the metrics")]
+pub struct ShardStats {
+    pub partitions: u64,
+    pub offline_partitions: u64,
+    pub connections: u64,
+    /// In the page cache, and not yet handed to the disk.
+    pub dirty_bytes: u64,
+
+    pub requests: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+    /// Connections that left for the shard that owns their traffic.
+    pub connections_moved: u64,
+    pub cross_shard_messages: u64,
+    pub appended_records: u64,
+    pub written_bytes: u64,
+    /// Writes to logs, each of one or more batches.
+    pub writes: u64,
+    /// Those that `flush.messages`, `flush.ms` or write-behind asked for.
+    pub syncs: u64,
+    /// Fetches that had to wait for a file to be opened or read.
+    pub cold_reads: u64,
+    pub checkpoints: u64,
+    /// Passes that ran to their end.
+    pub compactions: u64,
+    pub recovery_scanned_bytes: u64,
+    pub storage_errors: u64,
+}
+
+impl Shard {
+    pub fn stats(&self) -> ShardStats {
+        ShardStats {
+            partitions: self.replicas.borrow().len() as u64,
+            offline_partitions: self.offline.borrow().len() as u64,
+            connections: self.resources.connections_on[self.id().index()].load(Ordering::Relaxed) as u64,
+            dirty_bytes: self.write_behind.dirty_bytes.get(),
+            cross_shard_messages: self.peers.posted(),
+            ..self.counters.borrow().clone()
+        }
+    }
+}

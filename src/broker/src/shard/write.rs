@@ -1,0 +1,208 @@
+//! Writing what was appended, syncing it where the topic asks, and acknowledging it.
+//!
+//! Each partition is written once at the end of a turn, however many requests the turn brought.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use shardlog_cluster::PartitionId;
+use shardlog_cluster::partition::{Effect, Event};
+use shardlog_log::{Error, Prepare};
+use shardlog_shards::{Budget, Signal, ring, task};
+use shardlog_wire::now_ms;
+use shardlog_wire::produce::Refusal;
+
+use super::{Replica, Shard};
+
+/// With this much waiting, writing at once is better: the bytes are still in the CPU's cache.
+const WRITE_EARLY_BYTES: usize = 512 << 10;
+/// Leaves the shard's ring room for write-behind.
+const SYNCS_AT_ONCE: usize = 24;
+const SYNC_RETRY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Writing {
+    Idle,
+    Queued,
+    /// Another thread is opening, trimming or rolling its file.
+    Preparing,
+}
+
+pub(super) struct State {
+    pub turn_ends: Signal,
+    queued: RefCell<Vec<PartitionId>>,
+    unwritten_bytes: Cell<usize>,
+    staging: RefCell<Vec<u8>>,
+    syncs: Budget,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let (turn_ends, queued, unwritten_bytes, staging) = Default::default();
+        Self { turn_ends, queued, unwritten_bytes, staging, syncs: Budget::new(SYNCS_AT_ONCE) }
+    }
+}
+
+impl Shard {
+    /// Woken by a turn's first append, this runs after all the tasks that were ready by then.
+    pub(super) async fn end_turns(self: Rc<Self>) {
+        loop {
+            self.writes.turn_ends.wait().await;
+            self.send_outgoing();
+            self.write_queued();
+            self.send_outgoing();
+        }
+    }
+
+    #[inline]
+    pub(super) fn queue_write(&self, replica: &mut Replica) {
+        if replica.writing == Writing::Idle {
+            replica.writing = Writing::Queued;
+            self.writes.queued.borrow_mut().push(replica.id);
+            self.writes.turn_ends.raise();
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_unwritten(self: &Rc<Self>, bytes: usize) {
+        self.writes.unwritten_bytes.update(|unwritten| unwritten + bytes);
+        if self.writes.unwritten_bytes.get() >= WRITE_EARLY_BYTES {
+            self.write_queued();
+        }
+    }
+
+    pub(super) fn write_queued(self: &Rc<Self>) {
+        self.writes.unwritten_bytes.set(0);
+        let (mut queued, now_ms) = (self.writes.queued.borrow_mut(), now_ms());
+        for id in queued.drain(..) {
+            _ = self.with_replica(id, |replica| self.write(replica, now_ms));
+        }
+    }
+
+    fn write(self: &Rc<Self>, replica: &mut Replica, now_ms: i64) {
+        let before = replica.log.written();
+        replica.writing = Writing::Idle;
+        match replica.log.write(now_ms, &mut self.writes.staging.borrow_mut()) {
+            Ok(None) => {}
+            Ok(Some(job)) => {
+                replica.writing = Writing::Preparing;
+                task::spawn(self.clone().prepare(replica.id, job));
+            }
+            Err(error) => self.fail_unwritten(replica, &error),
+        }
+        let after = replica.log.written();
+        if after.bytes > before.bytes {
+            let mut counters = self.counters.borrow_mut();
+            counters.writes += 1;
+            counters.written_bytes += after.bytes - before.bytes;
+            counters.appended_records += (after.offset - before.offset) as u64;
+            self.note_dirty(replica, after.bytes - before.bytes);
+        }
+        self.settle(replica);
+    }
+
+    async fn prepare(self: Rc<Self>, id: PartitionId, job: Prepare) {
+        let _descriptor = self.resources.opening_files.take(1).await;
+        let outcome = self.resources.file_pool.run(|| job.run()).await;
+        _ = self.with_replica(id, |replica| {
+            let (segment, now_ms) = (replica.log.written().segment, now_ms());
+            if let Err(error) = replica.log.resume(outcome, now_ms) {
+                self.fail_unwritten(replica, &error);
+            }
+            if replica.log.written().segment != segment {
+                self.checkpoints.request(id);
+            }
+            self.write(replica, now_ms);
+        });
+    }
+
+    /// The log has forgotten all beyond its written end.
+    fn fail_unwritten(&self, replica: &mut Replica, error: &Error) {
+        let (code, written) = (self.storage_error(error), replica.log.written().offset);
+        replica.unacknowledged.retain(|&(end, ticket, _)| {
+            if end > written {
+                self.complete(ticket, Err(Refusal::Code(code)));
+            }
+            end <= written
+        });
+    }
+
+    /// Commits what is durable enough, and sets off the syncs that the rest needs.
+    #[inline]
+    pub(super) fn settle(self: &Rc<Self>, replica: &mut Replica) {
+        let (written, config) = (replica.log.written(), &replica.route.config);
+        let unsynced = (written.offset - replica.log.synced()) as u64;
+        let sync_every =
+            if config.flush_interval == Some(Duration::ZERO) { Some(1) } else { config.flush_messages };
+        if sync_every.is_none_or(|records| unsynced < records) {
+            replica.durable = written;
+        } else if !std::mem::replace(&mut replica.syncing, true) {
+            task::spawn(self.clone().run_sync(replica.id));
+        }
+        if let Some(interval) = config.flush_interval.filter(|interval| unsynced > 0 && !interval.is_zero())
+            && !std::mem::replace(&mut replica.sync_timer_set, true)
+        {
+            let (shard, id) = (self.clone(), replica.id);
+            task::spawn(async move {
+                task::sleep(interval).await;
+                shard.sync(id).await;
+                _ = shard.with_replica(id, |replica| {
+                    replica.sync_timer_set = false;
+                    shard.settle(replica);
+                });
+            });
+        }
+
+        let (me, durable) = (self.resources.config.node_id, replica.durable);
+        let event = Event::Holds { replica: me, epoch: replica.leader.epoch(), end: durable.offset };
+        if let Some(Effect::Commit(high_watermark)) = replica.leader.step(event) {
+            assert_eq!(high_watermark, durable.offset, "the only replica decides");
+            self.wake_readers(replica, durable.bytes - replica.committed.bytes);
+            replica.committed = durable;
+        }
+        let committed = replica.committed.offset;
+        while let Some((_, ticket, stored)) =
+            replica.unacknowledged.pop_front_if(|(end, ..)| *end <= committed)
+        {
+            self.complete(ticket, Ok(stored));
+        }
+    }
+
+    /// Syncs a log, unless a sync is under way: then this only waits a moment.
+    pub(super) async fn sync(self: &Rc<Self>, id: PartitionId) {
+        match self.with_replica(id, |replica| std::mem::replace(&mut replica.syncing, true)) {
+            Ok(false) => self.clone().run_sync(id).await,
+            _ => task::sleep(Duration::from_millis(1)).await,
+        }
+    }
+
+    /// All that is written while this runs shares the next one.
+    async fn run_sync(self: Rc<Self>, id: PartitionId) {
+        // Planned only once there is room, so that it takes in all that was written meanwhile.
+        let room = self.writes.syncs.take(1).await;
+        let Ok(flush) = self.with_replica(id, |replica| replica.log.flush()) else { return };
+        let outcome = match flush.only_file().and_then(|file| file.into_os_file()) {
+            Some(file) => flush.synced(ring::sync(file).await),
+            None => self.resources.file_pool.run(move || flush.run()).await,
+        };
+        drop(room);
+        if let Err(error) = &outcome {
+            // Not the sync itself, which would be fatal, but opening its file.
+            self.storage_error(error);
+            task::sleep(SYNC_RETRY).await;
+        }
+        self.counters.borrow_mut().syncs += 1;
+        _ = self.with_replica(id, |replica| {
+            if let Ok(flushed) = outcome {
+                replica.log.flushed(flushed);
+                if flushed.0.offset > replica.durable.offset {
+                    replica.durable = flushed.0;
+                }
+                self.forget_dirty(replica, flushed.0.bytes);
+            }
+            replica.syncing = false;
+            self.settle(replica);
+        });
+    }
+}

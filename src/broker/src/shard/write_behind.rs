@@ -1,0 +1,158 @@
+//! Keeps appends to the page cache cheap.
+//!
+//! The kernel puts a thread to sleep that dirties pages faster than the disk takes them, and that
+//! would stall a whole shard. So a shard hands its oldest dirty data to the disk well before then,
+//! and if that falls behind, producers wait instead. Reserving space ahead of a busy log spares
+//! each append the file system's accounting.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use shardlog_cluster::PartitionId;
+use shardlog_log::Mark;
+use shardlog_shards::{Signal, ring, task};
+
+use super::{Replica, Shard};
+
+const CHUNK_BYTES: u64 = 8 << 20;
+/// A log that fills a step faster than this gets one twice as large, and otherwise half.
+const STEP_TIME: Duration = Duration::from_secs(2);
+/// A log at the smallest step is only watched.
+const SMALLEST_STEP: u64 = 128 << 10;
+const LARGEST_STEP: u64 = 32 << 20;
+/// Each holds a file open.
+const RESERVATIONS_AT_ONCE: usize = 4;
+
+/// One replica's part in this.
+pub(super) struct Backlog {
+    /// Of the bytes written since the log was opened, how many have been handed to the disk.
+    handed_over: u64,
+    queued: bool,
+    /// At how many bytes written to reserve again.
+    next_reservation: u64,
+    step: u64,
+    stepped: Instant,
+}
+
+impl Backlog {
+    pub fn new(written: Mark) -> Self {
+        let (handed_over, next_reservation) = (written.bytes, written.bytes + SMALLEST_STEP);
+        Self { handed_over, queued: false, next_reservation, step: SMALLEST_STEP, stepped: Instant::now() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub dirty_bytes: Cell<u64>,
+    /// The logs with dirty data, in turn.
+    queue: RefCell<VecDeque<PartitionId>>,
+    over_threshold: Signal,
+    congested: Cell<bool>,
+    reserving: Cell<usize>,
+}
+
+impl Shard {
+    #[inline]
+    pub(super) fn note_dirty(self: &Rc<Self>, replica: &mut Replica, bytes: u64) {
+        if !std::mem::replace(&mut replica.backlog.queued, true) {
+            self.write_behind.queue.borrow_mut().push_back(replica.id);
+        }
+        self.set_dirty(self.write_behind.dirty_bytes.get() + bytes);
+        self.checkpoints.note_written(bytes);
+        if replica.log.written().bytes >= replica.backlog.next_reservation {
+            self.reserve(replica);
+        }
+    }
+
+    /// The disk has been given the log's first `bytes`, counted since it was opened.
+    pub(super) fn forget_dirty(&self, replica: &mut Replica, bytes: u64) {
+        let before = replica.backlog.handed_over;
+        replica.backlog.handed_over = bytes.clamp(before, replica.log.written().bytes);
+        self.set_dirty(self.write_behind.dirty_bytes.get() - (replica.backlog.handed_over - before));
+    }
+
+    /// Drops closed logs from the queue, which a shard with little dirty data never works through.
+    pub(super) fn prune_write_behind(&self) {
+        self.write_behind.queue.borrow_mut().retain(|id| self.replicas.borrow().contains_key(id));
+    }
+
+    #[inline]
+    fn set_dirty(&self, bytes: u64) {
+        let (state, threshold) = (&self.write_behind, self.resources.write_behind_bytes);
+        state.dirty_bytes.set(bytes);
+        if bytes > threshold {
+            state.over_threshold.raise();
+        }
+        match (state.congested.replace(bytes > 2 * threshold), state.congested.get()) {
+            (false, true) => _ = self.resources.congested_shards.fetch_add(1, Ordering::Relaxed),
+            (true, false) => _ = self.resources.congested_shards.fetch_sub(1, Ordering::Relaxed),
+            _ => {}
+        }
+    }
+
+    pub(super) async fn write_behind(self: Rc<Self>) {
+        let state = &self.write_behind;
+        loop {
+            state.over_threshold.wait().await;
+            while state.dirty_bytes.get() > self.resources.write_behind_bytes {
+                let Some(id) = state.queue.borrow_mut().pop_front() else { break };
+                self.hand_over_chunk(id).await;
+                _ = self.with_replica(id, |replica| {
+                    replica.backlog.queued = replica.backlog.handed_over < replica.log.written().bytes;
+                    state.queue.borrow_mut().extend(replica.backlog.queued.then_some(id));
+                });
+            }
+        }
+    }
+
+    async fn hand_over_chunk(self: &Rc<Self>, id: PartitionId) {
+        let plan = |replica: &mut Replica| {
+            let (written, from) = (replica.log.written(), replica.backlog.handed_over);
+            (
+                from,
+                written.bytes - from,
+                written.position,
+                replica.log.active_file().and_then(|file| file.into_os_file()),
+            )
+        };
+        match self.with_replica(id, plan) {
+            Err(_) | Ok((_, 0, ..)) => {}
+            Ok((from, dirty, size, Some(file))) if dirty <= size => {
+                let len = dirty.min(CHUNK_BYTES);
+                // The log's next sync reports any error.
+                _ = ring::write_behind(file, size - dirty, len as u32).await;
+                _ = self.with_replica(id, |replica| self.forget_dirty(replica, from + len));
+            }
+            // It reaches back into a sealed segment, or the file has been closed.
+            Ok(_) => self.sync(id).await,
+        }
+    }
+
+    fn reserve(self: &Rc<Self>, replica: &mut Replica) {
+        let (written, backlog) = (replica.log.written(), &mut replica.backlog);
+        let step = if backlog.stepped.elapsed() < STEP_TIME { backlog.step * 2 } else { backlog.step / 2 };
+        backlog.step = step.clamp(SMALLEST_STEP, LARGEST_STEP);
+        (backlog.stepped, backlog.next_reservation) = (Instant::now(), written.bytes + backlog.step);
+
+        // Half a step more, to last until the next reservation has been made.
+        let len = (backlog.step * 3 / 2)
+            .min(replica.route.log_config.segment_bytes.saturating_sub(written.position));
+        let reserving = &self.write_behind.reserving;
+        if backlog.step > SMALLEST_STEP
+            && len > 0
+            && reserving.get() < RESERVATIONS_AT_ONCE
+            && let Some(file) = replica.log.active_file().and_then(|file| file.into_os_file())
+        {
+            reserving.update(|count| count + 1);
+            let shard = self.clone();
+            task::spawn(async move {
+                // Appends work without it.
+                _ = ring::reserve(file, written.position, len).await;
+                shard.write_behind.reserving.update(|count| count - 1);
+            });
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! A partition's leader, as a state machine with no I/O. It runs on the partition's shard.
+
+use std::cmp::Ordering;
+
+use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
+
+use crate::Partition;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A replica holds the log up to `end`, as durably as the topic asks.
+    Holds { replica: BrokerId, epoch: LeaderEpoch, end: Offset },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The high watermark has risen to here: acknowledge, and show, what lies below.
+    Commit(Offset),
+}
+
+#[derive(Clone, Debug)]
+pub struct Leader {
+    epoch: LeaderEpoch,
+    /// The in-sync replicas, and how far each is known to have come.
+    isr: Vec<(BrokerId, Offset)>,
+    min_isr: usize,
+    high_watermark: Offset,
+}
+
+impl Leader {
+    pub fn new(partition: &Partition, min_insync_replicas: usize, high_watermark: Offset) -> Self {
+        Self {
+            epoch: partition.leader_epoch,
+            isr: partition.isr.iter().map(|&replica| (replica, high_watermark)).collect(),
+            // As in Kafka, no more are demanded than there are replicas.
+            min_isr: min_insync_replicas.min(partition.replicas.len()),
+            high_watermark,
+        }
+    }
+
+    #[inline]
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.epoch
+    }
+
+    /// Fences a client that knows of another epoch (KIP-320). One that names none passes.
+    #[inline]
+    pub fn check_epoch(&self, theirs: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
+        match theirs.map_or(Ordering::Equal, |theirs| theirs.cmp(&self.epoch)) {
+            Ordering::Less => Err(ErrorCode::FencedLeaderEpoch),
+            Ordering::Equal => Ok(()),
+            Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self, event: Event) -> Option<Effect> {
+        let Event::Holds { replica, epoch, end } = event;
+        // What was written under an earlier leadership may have been truncated since.
+        let (_, known) = self.isr.iter_mut().find(|(member, _)| *member == replica && epoch == self.epoch)?;
+        *known = end;
+        let replicated = self.isr.iter().map(|&(_, end)| end).min()?;
+        (self.isr.len() >= self.min_isr && replicated > self.high_watermark).then(|| {
+            self.high_watermark = replicated;
+            Effect::Commit(replicated)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn leader(replicas: &[i32], isr: &[i32], min_isr: usize) -> Leader {
+        let ids = |ids: &[i32]| ids.iter().copied().map(BrokerId).collect();
+        let (leader, leader_epoch, partition_epoch) = (Some(BrokerId(1)), LeaderEpoch(5), Default::default());
+        let partition =
+            Partition { leader, leader_epoch, partition_epoch, replicas: ids(replicas), isr: ids(isr) };
+        Leader::new(&partition, min_isr, Offset(0))
+    }
+
+    fn holds(replica: i32, epoch: i32, end: i64) -> Event {
+        Event::Holds { replica: BrokerId(replica), epoch: LeaderEpoch(epoch), end: Offset(end) }
+    }
+
+    #[test]
+    fn a_lone_replica_commits_what_it_wrote_in_this_epoch() {
+        let mut leader = leader(&[1], &[1], 2);
+        assert_eq!(leader.step(holds(1, 4, 10)), None);
+        assert_eq!(leader.step(holds(1, 5, 10)), Some(Effect::Commit(Offset(10))));
+        assert_eq!(leader.step(holds(1, 5, 10)), None);
+    }
+
+    #[test]
+    fn the_high_watermark_waits_for_the_whole_isr_and_for_enough_of_one() {
+        let mut two = leader(&[1, 2, 3], &[1, 2], 2);
+        assert_eq!(two.step(holds(1, 5, 10)), None);
+        assert_eq!(two.step(holds(2, 5, 7)), Some(Effect::Commit(Offset(7))));
+        assert_eq!(leader(&[1, 2, 3], &[1], 2).step(holds(1, 5, 10)), None);
+    }
+}
