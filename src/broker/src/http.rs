@@ -60,6 +60,7 @@ async fn ready(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
 
 async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<impl IntoResponse, StatusCode> {
     let mut text = String::new();
-    prometheus_text::encode(&mut text, &monitor.scrape()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    prometheus_text::encode(&mut text, &monitor.scrape().await)
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
 }

@@ -3,13 +3,47 @@
 
 use std::fs;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
+use nix::time::ClockId;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use shardlog_cluster::Image;
 
 use crate::plane::DataPlane;
+use crate::shard::ShardStats;
+
+const SHARD_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A metric's name, its help, and its value.
+type ShardMetric = (&'static str, &'static str, fn(&ShardStats) -> u64);
+
+const SHARD_GAUGES: &[ShardMetric] = &[
+    ("partitions", "Partitions served", |it| it.partitions),
+    ("offline_partitions", "Partitions whose logs cannot be used", |it| it.offline_partitions),
+    ("connections", "Open client connections", |it| it.connections),
+    ("dirty_bytes", "Bytes written and not yet handed to the disk", |it| it.dirty_bytes),
+];
+
+const SHARD_COUNTERS: &[ShardMetric] = &[
+    ("requests", "Requests received", |it| it.requests),
+    ("received_bytes", "Bytes read from clients", |it| it.received_bytes),
+    ("sent_bytes", "Bytes sent to clients", |it| it.sent_bytes),
+    ("connections_moved", "Connections that left for another shard", |it| it.connections_moved),
+    ("cross_shard_messages", "Messages sent to other shards", |it| it.cross_shard_messages),
+    ("appended_records", "Records appended", |it| it.appended_records),
+    ("written_bytes", "Bytes written to logs", |it| it.written_bytes),
+    ("writes", "Writes to logs, each of one or more batches", |it| it.writes),
+    ("syncs", "Syncs of logs, apart from checkpoints", |it| it.syncs),
+    ("cold_reads", "Fetches that waited for the disk", |it| it.cold_reads),
+    ("checkpoints", "Checkpoints of logs", |it| it.checkpoints),
+    ("compactions", "Compaction passes finished", |it| it.compactions),
+    ("recovery_scanned_bytes", "Bytes scanned to recover logs", |it| it.recovery_scanned_bytes),
+    ("storage_errors", "Failed operations on logs", |it| it.storage_errors),
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -59,7 +93,7 @@ impl Monitor {
         self.state().plane = Some(plane);
     }
 
-    pub fn scrape(&self) -> Registry {
+    pub async fn scrape(&self) -> Registry {
         let State { phase, image, plane } = self.state().clone();
         let mut registry = Registry::default();
         self.add_process(registry.sub_registry_with_prefix("process"));
@@ -71,7 +105,12 @@ impl Monitor {
         own.register("ready", "1 while requests are served", gauge(usize::from(phase == Phase::Ready)));
         own.register("topics", "Topics in the cluster", gauge(image.topics().len()));
         own.register("partitions", "Partitions in the cluster", gauge(image.partition_count()));
-        let _ = plane;
+        // A shard that is stuck must not take the other figures with it.
+        if let Some(plane) = plane
+            && let Ok(shards) = tokio::time::timeout(SHARD_PATIENCE, plane.stats()).await
+        {
+            add_shards(own.sub_registry_with_prefix("shard"), &shards);
+        }
         registry
     }
 
@@ -79,9 +118,8 @@ impl Monitor {
     fn add_process(&self, registry: &mut Registry) {
         let started = ConstGauge::new(self.started_ms / 1000);
         registry.register("start_time_seconds", "When the process started, since the Unix epoch", started);
-        if let Ok(time) = nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now() {
-            let seconds = std::time::Duration::from(time).as_secs_f64();
-            let seconds = prometheus_client::metrics::counter::ConstCounter::new(seconds);
+        if let Ok(time) = ClockId::CLOCK_PROCESS_CPUTIME_ID.now() {
+            let seconds = ConstCounter::new(Duration::from(time).as_secs_f64());
             registry.register("cpu_seconds", "User and system CPU time", seconds);
         }
         if let Some(bytes) = resident_bytes() {
@@ -90,9 +128,23 @@ impl Monitor {
         if let Some(count) = open_descriptors() {
             registry.register("open_fds", "Open file descriptors", gauge(count));
         }
-        if let Ok((limit, _)) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE) {
+        if let Ok((limit, _)) = getrlimit(Resource::RLIMIT_NOFILE) {
             registry.register("max_fds", "The limit on open file descriptors", gauge(limit as usize));
         }
+    }
+}
+
+fn add_shards(registry: &mut Registry, shards: &[ShardStats]) {
+    let labelled = || shards.iter().enumerate().map(|(shard, stats)| ([("shard", shard)], stats));
+    for &(name, help, value) in SHARD_GAUGES {
+        let family = Family::<_, Gauge>::default();
+        labelled().for_each(|(label, stats)| _ = family.get_or_create(&label).set(value(stats) as i64));
+        registry.register(name, help, family);
+    }
+    for &(name, help, value) in SHARD_COUNTERS {
+        let family = Family::<_, Counter>::default();
+        labelled().for_each(|(label, stats)| _ = family.get_or_create(&label).inc_by(value(stats)));
+        registry.register(name, help, family);
     }
 }
 

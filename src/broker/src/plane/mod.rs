@@ -126,7 +126,6 @@ impl DataPlane {
     }
 
     /// By shard.
-    #[expect(dead_code, reason = "for the metrics")]
     pub async fn stats(&self) -> Vec<ShardStats> {
         self.on_every_shard(|shard| async move { shard.stats() }).await
     }

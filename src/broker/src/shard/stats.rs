@@ -6,7 +6,6 @@ use super::Shard;
 
 /// The first few are levels; the rest only grow.
 #[derive(Clone, Debug, Default)]
-#[allow(dead_code, reason = "for the metrics")]
 pub struct ShardStats {
     pub partitions: u64,
     pub offline_partitions: u64,
