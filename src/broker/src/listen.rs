@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::config::Address;
@@ -31,6 +32,14 @@ impl BindError {
     }
 }
 
+/// Accepted sockets inherit the buffer sizes. `None` leaves one to the kernel's autotuning.
+#[derive(Clone, Copy)]
+pub struct SocketOptions {
+    pub backlog: u32,
+    pub send_buffer_bytes: Option<usize>,
+    pub receive_buffer_bytes: Option<usize>,
+}
+
 /// A bound socket. The kernel queues its connections until they are accepted.
 pub struct Acceptor {
     listener: TcpListener,
@@ -40,8 +49,8 @@ pub struct Acceptor {
 
 impl Acceptor {
     /// `key` is the setting that gave the address.
-    pub fn bind(key: &'static str, address: &Address, backlog: u32) -> Result<Acceptor, BindError> {
-        let bound = listen_on(address, backlog).and_then(|listener| {
+    pub fn bind(key: &'static str, address: &Address, options: SocketOptions) -> Result<Acceptor, BindError> {
+        let bound = listen_on(address, options).and_then(|listener| {
             Ok(Acceptor {
                 address: Address { port: listener.local_addr()?.port(), ..address.clone() },
                 listener,
@@ -71,15 +80,17 @@ impl Acceptor {
     }
 }
 
-fn listen_on(Address { host, port }: &Address, backlog: u32) -> io::Result<TcpListener> {
+fn listen_on(Address { host, port }: &Address, options: SocketOptions) -> io::Result<TcpListener> {
     let listen = |at: SocketAddr| {
         let socket = if at.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         if at.is_ipv6() {
-            nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
+            setsockopt(&socket, sockopt::Ipv6V6Only, &false)?;
         }
+        options.send_buffer_bytes.map(|bytes| setsockopt(&socket, sockopt::SndBuf, &bytes)).transpose()?;
+        options.receive_buffer_bytes.map(|bytes| setsockopt(&socket, sockopt::RcvBuf, &bytes)).transpose()?;
         socket.bind(at)?;
-        socket.listen(backlog)
+        socket.listen(options.backlog)
     };
     if host.is_empty() {
         // Both families on one socket, unless the machine has no IPv6.
@@ -93,4 +104,26 @@ fn listen_on(Address { host, port }: &Address, backlog: u32) -> io::Result<TcpLi
     // Of a name's addresses Kafka takes an IPv4 one first.
     let resolved = (host.as_str(), *port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     listen(resolved.ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::socket::getsockopt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn accepted_sockets_have_the_buffer_sizes_asked_for() {
+        let options =
+            SocketOptions { backlog: 1, send_buffer_bytes: Some(10_000), receive_buffer_bytes: Some(20_000) };
+        let acceptor =
+            Acceptor::bind("listeners", &Address { host: "localhost".into(), port: 0 }, options).unwrap();
+        let _client = TcpStream::connect((Ipv4Addr::LOCALHOST, acceptor.address.port)).await.unwrap();
+        let socket = acceptor.accept().await;
+        // The kernel doubles them, for its bookkeeping.
+        assert_eq!(
+            (getsockopt(&socket, sockopt::SndBuf), getsockopt(&socket, sockopt::RcvBuf)),
+            (Ok(20_000), Ok(40_000))
+        );
+    }
 }

@@ -14,11 +14,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{Address, Config};
 use crate::data_dir::{DataDirError, DataDirs};
 use crate::http;
-use crate::listen::{Acceptor, BindError};
+use crate::listen::{Acceptor, BindError, SocketOptions};
 use crate::monitor::{Monitor, Phase};
 use crate::plane::{DataPlane, PlaneError};
 
-const HTTP_BACKLOG: u32 = 128;
+const HTTP_OPTIONS: SocketOptions =
+    SocketOptions { backlog: 128, send_buffer_bytes: None, receive_buffer_bytes: None };
 
 /// Why a broker did not start, or had to stop: one line, with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -67,12 +68,17 @@ pub fn serve(config: Config, on_ready: impl FnOnce(&Ready)) -> Result<(), ServeE
 async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), Cause> {
     let mut stop = Box::pin(stop_signal().map_err(Cause::Control)?);
     // Ports come first: if one is taken nothing has been touched, and clients queue while logs are opened.
-    let bind = |address| Acceptor::bind("listeners", address, config.socket_listen_backlog);
+    let options = SocketOptions {
+        backlog: config.socket_listen_backlog,
+        send_buffer_bytes: config.socket_send_buffer_bytes,
+        receive_buffer_bytes: config.socket_receive_buffer_bytes,
+    };
+    let bind = |address| Acceptor::bind("listeners", address, options);
     let listeners = config.listeners.iter().map(|it| bind(&it.address)).collect::<Result<Vec<_>, _>>()?;
     let http = config
         .http_listener
         .as_ref()
-        .map(|at| Acceptor::bind("http.listener", at, HTTP_BACKLOG))
+        .map(|at| Acceptor::bind("http.listener", at, HTTP_OPTIONS))
         .transpose()?;
     let monitor = Arc::new(Monitor::default());
     let http = http.map(|acceptor| {
