@@ -40,7 +40,8 @@ impl<E: Into<redb::Error>> From<E> for StoreError {
 
 fn builder() -> redb::Builder {
     let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_BYTES);
+    // Unchecked, a damaged file could be misread, or make redb panic.
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
     builder
 }
 
