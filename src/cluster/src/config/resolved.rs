@@ -41,7 +41,6 @@ pub struct TopicConfig {
     /// The level that goes with `compression`; `None` is the codec's default.
     pub compression_level: Option<i32>,
     pub min_insync_replicas: usize,
-    pub unclean_leader_election: bool,
 }
 
 impl TopicConfig {
@@ -61,7 +60,7 @@ impl TopicConfig {
             Some("uncompressed") => (Some(Compression::None), None),
             Some("gzip") => (Some(Compression::Gzip), level("compression.gzip.level").filter(|&it| it != -1)),
             Some("snappy") => (Some(Compression::Snappy), None),
-            Some("lz4") => (Some(Compression::Lz4), level("compression.lz4.level")),
+            Some("lz4") => (Some(Compression::Lz4), None),
             Some("zstd") => (Some(Compression::Zstd), level("compression.zstd.level")),
             _ => (None, None),
         };
@@ -98,7 +97,6 @@ impl TopicConfig {
             compression,
             compression_level,
             min_insync_replicas: size("min.insync.replicas") as usize,
-            unclean_leader_election: value("unclean.leader.election.enable").is_some_and(|v| v.is_true()),
         }
     }
 }

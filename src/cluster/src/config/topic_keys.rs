@@ -77,8 +77,7 @@ pub static TOPIC_KEYS: &[TopicKey] = &[
     topic(Key::new("compression.gzip.level", Int, "-1",
         "The level used when the broker compresses with gzip.").rule(Rule::GzipLevel),
         &[same("compression.gzip.level")]),
-    topic(Key::new("compression.lz4.level", Int, "9",
-        "The level asked for when the broker compresses with lz4.")
+    topic(Key::new("compression.lz4.level", Int, "9", NO_EFFECT)
         .rule(Rule::Between(1, 17)),
         &[same("compression.lz4.level")]),
     topic(Key::new("compression.type", String, "producer",
@@ -171,8 +170,7 @@ pub static TOPIC_KEYS: &[TopicKey] = &[
     topic(Key::new("segment.ms", Long, "604800000",
         "The age at which a new segment starts.").at_least(1),
         &[same("log.roll.ms"), hours("log.roll.hours")]),
-    topic(Key::new("unclean.leader.election.enable", Boolean, "false",
-        "Whether a replica that is out of sync may lead when no other can."),
+    topic(Key::new("unclean.leader.election.enable", Boolean, "false", NO_EFFECT),
         &[same("unclean.leader.election.enable")]),
 ];
 
