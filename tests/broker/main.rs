@@ -1,7 +1,20 @@
 //! The built binary, tested with Rust alone. A module per behaviour; `shardlog_harness` starts the brokers.
 
+mod bad_batches;
+mod bad_frames;
 mod configs;
+mod fetch;
+mod fetch_sessions;
 mod http;
+mod idempotence;
+mod long_polls;
 mod metadata;
+mod pipelining;
+mod produce;
+mod recovery;
+mod resource_limits;
+mod segments;
 mod start_up;
+mod timestamps;
 mod topics;
+mod versions;

@@ -160,13 +160,19 @@ impl Connection {
         assert_eq!(self.read(1), None, "the broker answered instead of closing the connection");
     }
 
+    /// Whether the broker has answered or hung up.
+    pub fn has_reply(&mut self) -> bool {
+        self.stream.set_nonblocking(true).unwrap();
+        let peeked = self.stream.peek(&mut [0]).map_err(|error| error.kind());
+        self.stream.set_nonblocking(false).unwrap();
+        peeked != Err(ErrorKind::WouldBlock)
+    }
+
     /// Requires that the broker neither answers nor hangs up for a moment.
     #[track_caller]
     pub fn assert_waiting(&mut self) {
-        self.stream.set_read_timeout(Some(Duration::from_millis(150))).unwrap();
-        let peeked = self.stream.peek(&mut [0]).map_err(|error| error.kind());
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        assert_eq!(peeked, Err(ErrorKind::WouldBlock), "the broker did not wait");
+        std::thread::sleep(Duration::from_millis(150));
+        assert!(!self.has_reply(), "the broker did not wait");
     }
 }
 
