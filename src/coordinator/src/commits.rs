@@ -38,7 +38,13 @@ impl Coordinator {
         })
     }
 
-    pub(crate) fn commit(&mut self, request: RequestId, id: &Name, commit: Commit) -> Result<(), ErrorCode> {
+    pub(crate) fn commit(
+        &mut self,
+        request: RequestId,
+        id: &Name,
+        commit: Commit,
+        topics: &dyn Topics,
+    ) -> Result<(), ErrorCode> {
         let Self { groups, cx, .. } = self;
         match groups.update(id, |group| group.membership.admit_commit(&commit.caller, cx)) {
             Some(admitted) => admitted?,
@@ -51,6 +57,11 @@ impl Coordinator {
         let max_metadata = cx.config.max_offset_metadata;
         let (mut outcomes, mut records) = (Vec::new(), Vec::new());
         for new in commit.partitions {
+            // Looked up here, since another shard's view may be ahead of the one that a sweep goes by.
+            let Some(topic_id) = topics.id_of(&new.topic) else {
+                outcomes.push(Err(ErrorCode::UnknownTopicOrPartition));
+                continue;
+            };
             if new.metadata.len() > MAX_TEXT_BYTES || new.metadata.encode_utf16().count() > max_metadata {
                 outcomes.push(Err(ErrorCode::OffsetMetadataTooLarge));
                 continue;
@@ -62,7 +73,7 @@ impl Coordinator {
                 metadata: new.metadata,
                 committed_ms,
                 expires_ms,
-                topic_id: new.topic_id,
+                topic_id,
             });
             outcomes.push(Ok(()));
             records.push(Record::Offset {

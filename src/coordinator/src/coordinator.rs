@@ -65,7 +65,7 @@ impl Coordinator {
         self.cx.now = now;
         match event {
             Event::Request { id, group, request } => {
-                if let Err(error) = self.handle(id, &group, request) {
+                if let Err(error) = self.handle(id, &group, request, topics) {
                     self.cx.reply(id, Err(error));
                 }
             }
@@ -95,7 +95,13 @@ impl Coordinator {
     }
 
     /// On success the request has been answered, or will be.
-    fn handle(&mut self, id: RequestId, group: &Name, request: Request) -> Result<(), ErrorCode> {
+    fn handle(
+        &mut self,
+        id: RequestId,
+        group: &Name,
+        request: Request,
+        topics: &dyn Topics,
+    ) -> Result<(), ErrorCode> {
         // As in Kafka, offsets can be kept under an empty id, but nobody can join it.
         let may_be_nameless = matches!(request, Request::Commit(_) | Request::DeleteGroup);
         if group.len() > MAX_TEXT_BYTES || (group.is_empty() && !may_be_nameless) {
@@ -120,7 +126,7 @@ impl Coordinator {
                 self.leave(id, group, &leavers);
                 Ok(())
             }
-            Request::Commit(commit) => self.commit(id, group, commit),
+            Request::Commit(commit) => self.commit(id, group, commit, topics),
             Request::DeleteOffsets(partitions) => self.delete_offsets(id, group, &partitions),
             Request::DeleteGroup => self.delete_group(id, group),
         }

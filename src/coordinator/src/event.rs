@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset};
 
 /// A group id, member id, topic name or the like: any text, and cheap to clone.
 pub type Name = Arc<str>;
@@ -154,14 +154,13 @@ pub struct Commit {
     pub caller: Caller,
     /// Old clients may name their own retention, which then overrides the broker's.
     pub retention_ms: Option<i64>,
-    /// Partitions that the caller has found to exist.
+    /// The caller has checked the indexes; the coordinator knows only which topics exist.
     pub partitions: Vec<PartitionCommit>,
 }
 
 #[derive(Clone, Debug)]
 pub struct PartitionCommit {
     pub topic: Name,
-    pub topic_id: TopicId,
     pub partition: i32,
     pub offset: Offset,
     pub leader_epoch: Option<LeaderEpoch>,

@@ -13,6 +13,9 @@ pub enum GroupState {
 }
 
 impl GroupState {
+    pub const ALL: [Self; 4] =
+        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
+
     /// As the protocol spells it.
     pub fn name(self) -> &'static str {
         match self {

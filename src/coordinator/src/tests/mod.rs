@@ -260,7 +260,6 @@ impl Scenario {
     ) -> Commit {
         let partitions = partitions.into_iter().map(|partition| PartitionCommit {
             topic: topic.into(),
-            topic_id: self.topics.id_of(topic).unwrap(),
             partition,
             offset: Offset(offset),
             leader_epoch: None,

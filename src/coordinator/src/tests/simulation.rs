@@ -77,13 +77,13 @@ impl Simulation {
             10..25 => return self.play_along(),
             25..30 => Request::Heartbeat(someone),
             30..36 => Request::Leave(vec![someone]),
-            36..50 if self.s.topics.id_of(topic).is_some() => Request::Commit(self.s.commit_of(
+            36..50 => Request::Commit(self.s.commit_of(
                 &someone,
                 topic,
                 0..self.random.i32(0..3),
                 self.random.i64(..),
             )),
-            36..53 => Request::DeleteOffsets(vec![(topic.into(), self.random.i32(0..2))]),
+            50..53 => Request::DeleteOffsets(vec![(topic.into(), self.random.i32(0..2))]),
             53..57 => Request::DeleteGroup,
             57..68 => return self.s.advance(MILLI * self.random.u32(0..8000)),
             68..70 => return self.change_topic(topic),
