@@ -5,6 +5,7 @@ mod bad_frames;
 mod configs;
 mod fetch;
 mod fetch_sessions;
+mod groups;
 mod http;
 mod idempotence;
 mod long_polls;

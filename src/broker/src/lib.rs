@@ -4,6 +4,7 @@ mod api;
 pub mod config;
 mod connection;
 mod data_dir;
+mod groups;
 mod http;
 mod listen;
 mod monitor;

@@ -10,20 +10,32 @@ mod api_versions;
 mod config_entries;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
 pub(crate) mod fetch;
+mod find_coordinator;
+mod group_fields;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod reply;
+mod sync_group;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -65,6 +77,15 @@ macro_rules! apis {
 apis! {
     ListOffsets 1..=10 => list_offsets,
     Metadata 0..=13 => metadata,
+    OffsetCommit 1..=9 => offset_commit,
+    OffsetFetch 1..=9 => offset_fetch,
+    FindCoordinator 0..=6 => find_coordinator,
+    JoinGroup 0..=9 => join_group,
+    Heartbeat 0..=4 => heartbeat,
+    LeaveGroup 0..=5 => leave_group,
+    SyncGroup 0..=5 => sync_group,
+    DescribeGroups 0..=6 => describe_groups,
+    ListGroups 0..=5 => list_groups,
     ApiVersions 0..=4 => api_versions,
     CreateTopics 2..=7 => create_topics,
     DeleteTopics 1..=6 => delete_topics,
@@ -75,7 +96,9 @@ apis! {
     AlterConfigs 0..=2 => alter_configs,
     DescribeLogDirs 1..=4 => describe_log_dirs,
     CreatePartitions 0..=3 => create_partitions,
+    DeleteGroups 0..=2 => delete_groups,
     IncrementalAlterConfigs 0..=1 => incremental_alter_configs,
+    OffsetDelete 0..=0 => offset_delete,
     DescribeCluster 0..=2 => describe_cluster,
     ListConfigResources 0..=1 => list_config_resources,
     DescribeTopicPartitions 0..=0 => describe_topic_partitions,
@@ -89,7 +112,6 @@ pub(crate) fn unsupported(head: ResponseHead) -> Malformed {
 pub(crate) struct Context {
     pub version: i16,
     pub client_id: String,
-    #[expect(dead_code, reason = "for coordinators")]
     pub peer: SocketAddr,
     listener: usize,
     /// As at start-up.

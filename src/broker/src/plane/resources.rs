@@ -53,6 +53,7 @@ pub(crate) struct Resources {
     pub fetch_session_partitions: Budget,
     /// One pass at a time, so one table of keys.
     pub cleaner: Budget,
+    pub group_memory: shardlog_coordinator::Budget,
 
     /// One shard's dirty page cache at which write-behind starts. At twice this, producers wait.
     pub write_behind_bytes: u64,
@@ -98,6 +99,7 @@ impl Resources {
             fetch_sessions: Budget::new(config.fetch_session_slots),
             fetch_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
             cleaner: Budget::new(1),
+            group_memory: shardlog_coordinator::Budget::new(config.groups.coordinator_max_bytes),
             write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
             congested_shards: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),

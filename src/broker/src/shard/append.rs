@@ -96,7 +96,6 @@ impl Shard {
     /// Appends a coordinator's batch to a partition of this shard, after those of earlier calls.
     /// It is queued on return; the future ends when it is committed, and must be run to its end.
     /// After an error it is not in the log, unless the broker crashes before its next write there.
-    #[expect(dead_code, reason = "for coordinators")]
     pub fn append_own(
         self: &Rc<Self>,
         partition: PartitionId,

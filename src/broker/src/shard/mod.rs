@@ -32,6 +32,7 @@ use shardlog_wire::ErrorCode;
 use slab::Slab;
 pub use stats::ShardStats;
 
+use crate::groups::{self, Hosts};
 use crate::plane::{Opened, Resources, Route, View};
 
 const COMPLAINTS_PER_SECOND: u32 = 10;
@@ -45,6 +46,7 @@ pub(crate) struct Shard {
     /// For frames that are arriving.
     pub frames: Budget,
     pub counters: RefCell<ShardStats>,
+    pub groups: Hosts,
     view: RefCell<LocalView>,
     replicas: RefCell<HashMap<PartitionId, Box<Replica>>>,
     /// Partitions whose logs did not open.
@@ -63,6 +65,7 @@ impl Shard {
         let shard = Rc::new(Self {
             frames: Budget::new(resources.request_bytes_per_shard),
             counters: RefCell::default(),
+            groups: Hosts::default(),
             view: RefCell::new(view.into()),
             replicas: RefCell::default(),
             offline: RefCell::default(),
@@ -95,7 +98,7 @@ impl Shard {
 
     /// Serves by `view` from now on. The logs that it places here have been installed.
     pub fn set_view(self: &Rc<Self>, view: Arc<View>, changed: &[Arc<Route>]) {
-        self.view.replace(view.into());
+        let old = self.view.replace(view.into());
         for route in changed {
             for id in route.partitions_on(self.id()) {
                 _ = self.with_replica(id, |replica| {
@@ -104,6 +107,7 @@ impl Shard {
                 });
             }
         }
+        groups::follow_view(self, &old);
     }
 
     pub fn install(self: &Rc<Self>, id: PartitionId, route: Arc<Route>, opened: Opened) {

@@ -280,7 +280,6 @@ impl Shard {
 
     /// Whole committed batches of a partition of this shard, from the one that holds `offset` or
     /// else the next; about `max_bytes` of them, and at least one. `None` at the high watermark.
-    #[expect(dead_code, reason = "for coordinators")]
     pub async fn read_own(
         &self,
         id: PartitionId,

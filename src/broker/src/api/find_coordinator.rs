@@ -1,0 +1,74 @@
+//! FindCoordinator. From v4 one request asks for many keys.
+//!
+//! The first request creates `__consumer_offsets`. Kafka then has the client try again; here it waits.
+
+use shardlog_cluster::{Endpoint, OFFSETS_TOPIC, Refusal};
+use shardlog_wire::messages::find_coordinator_response::Coordinator;
+use shardlog_wire::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use shardlog_wire::{BrokerId, ErrorCode, StrBytes};
+
+use super::Context;
+use super::reply::{broker_id, status, text};
+use crate::groups;
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+pub async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let served = match request.key_type {
+        GROUP => ensure_offsets_topic(cx).await,
+        TRANSACTION => Err(Refusal::new(
+            ErrorCode::UnsupportedVersion,
+            "This broker does not support transactions; leave transactional.id unset.",
+        )),
+        other => Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            format!("This broker has no coordinators of type {other}."),
+        )),
+    };
+    let answer = |key: StrBytes| {
+        let found = served.clone().and_then(|()| coordinator_of(cx, &key));
+        let (error_code, error_message) = status(&found);
+        let (id, endpoint) = found.ok().unzip();
+        Coordinator::default()
+            .with_key(key)
+            .with_error_code(error_code)
+            .with_error_message(error_message)
+            .with_node_id(broker_id(id))
+            .with_port(endpoint.as_ref().map_or(-1, |endpoint| endpoint.port.into()))
+            .with_host(endpoint.map(|endpoint| text(endpoint.host)).unwrap_or_default())
+    };
+    let response = FindCoordinatorResponse::default();
+    if cx.version >= 4 {
+        return response.with_coordinators(request.coordinator_keys.into_iter().map(answer).collect());
+    }
+    let Coordinator { error_code, error_message, node_id, host, port, .. } = answer(request.key);
+    response
+        .with_error_code(error_code)
+        .with_error_message(error_message)
+        .with_node_id(node_id)
+        .with_host(host)
+        .with_port(port)
+}
+
+async fn ensure_offsets_topic(cx: &Context) -> Result<(), Refusal> {
+    if cx.image().topic(OFFSETS_TOPIC).is_some() {
+        return Ok(());
+    }
+    cx.create_offsets_topic().await.map_err(|refusal| {
+        let why = format!("{OFFSETS_TOPIC} cannot be created: {refusal}");
+        cx.shard.complain(format_args!("{why}"));
+        Refusal::new(ErrorCode::CoordinatorNotAvailable, why)
+    })
+}
+
+fn coordinator_of(cx: &Context, group: &str) -> Result<(BrokerId, Endpoint), Refusal> {
+    let view = cx.shard.view();
+    let found = groups::locate(&view, group).and_then(|(partition, _)| {
+        let leader = view.image.partition(partition)?.leader?;
+        Some((leader, view.image.brokers.get(&leader)?.endpoints.get(cx.listener_name())?.clone()))
+    });
+    found.ok_or_else(|| {
+        Refusal::new(ErrorCode::CoordinatorNotAvailable, "The group's partition has no leader.")
+    })
+}

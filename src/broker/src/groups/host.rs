@@ -1,0 +1,220 @@
+//! Drives one coordinator: loads it from its partition, keeps its timer, and carries out its effects.
+//!
+//! An append is awaited however long it takes, so the coordinator always learns its outcome. Only the requests
+//! that wait for it time out.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use shardlog_cluster::{OFFSETS_TOPIC, PartitionId};
+use shardlog_coordinator::{
+    Config, Coordinator, Effect, Event, Loader, Name, Now, Reply, Request, RequestId,
+};
+use shardlog_shards::{Signal, task};
+use shardlog_wire::batch::batches;
+use shardlog_wire::{ErrorCode, Malformed, Offset, now_ms};
+use tokio::sync::{Notify, oneshot};
+
+use crate::config::GroupsConfig;
+use crate::shard::Shard;
+
+/// How much of the log is replayed in one turn of the shard.
+const LOAD_STEP_BYTES: usize = 128 << 10;
+/// For this long after a load begins, requests wait for it. Most end far sooner than a client would retry.
+const LOAD_WAIT: Duration = Duration::from_secs(1);
+const LOAD_RETRY: Duration = Duration::from_secs(30);
+
+pub(super) struct Host {
+    shard: Rc<Shard>,
+    partition: PartitionId,
+    state: RefCell<State>,
+    load_ended: Notify,
+    waiting: RefCell<HashMap<RequestId, oneshot::Sender<Reply>>>,
+    requests: Cell<u64>,
+    /// What the timer is set to.
+    alarm: Cell<Option<Instant>>,
+    /// Raised when the timer must be set earlier, or ended.
+    alarm_is_stale: Signal,
+}
+
+enum State {
+    Loading { wait_until: Instant },
+    Unreadable,
+    Serving(Box<Coordinator>),
+    Resigned,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LoadError {
+    #[error("its log cannot be read ({0})")]
+    Read(#[from] ErrorCode),
+    #[error("at offset {0}, {1}")]
+    Record(Offset, Malformed),
+}
+
+impl Host {
+    pub fn start(shard: Rc<Shard>, partition: PartitionId) -> Rc<Self> {
+        let host = Rc::new(Self {
+            shard,
+            partition,
+            state: RefCell::new(State::Loading { wait_until: Instant::now() + LOAD_WAIT }),
+            load_ended: Notify::new(),
+            waiting: RefCell::default(),
+            requests: Cell::new(0),
+            alarm: Cell::new(None),
+            alarm_is_stale: Signal::default(),
+        });
+        task::spawn(host.clone().run());
+        host
+    }
+
+    /// The partition is no longer this shard's to lead. Whoever waits is sent to find the new coordinator.
+    pub fn resign(&self) {
+        self.state.replace(State::Resigned);
+        self.waiting.take();
+        self.load_ended.notify_waiters();
+        self.alarm_is_stale.raise();
+    }
+
+    /// Waits a little for a load that is under way.
+    pub async fn loaded(&self) {
+        let State::Loading { wait_until } = *self.state.borrow() else { return };
+        task::until(wait_until, self.load_ended.notified()).await;
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Coordinator) -> T) -> Result<T, ErrorCode> {
+        match &*self.state.borrow() {
+            State::Serving(coordinator) => Ok(look(coordinator)),
+            State::Loading { .. } => Err(ErrorCode::CoordinatorLoadInProgress),
+            State::Unreadable => Err(ErrorCode::CoordinatorNotAvailable),
+            State::Resigned => Err(ErrorCode::NotCoordinator),
+        }
+    }
+
+    pub async fn submit(self: Rc<Self>, group: Name, request: Request) -> Reply {
+        self.read(|_| ())?;
+        // These wait for other members, under the group's own timeouts.
+        let parks = matches!(request, Request::Join(_) | Request::Sync(_));
+        let (id, (sender, receiver)) = (RequestId(self.requests.get()), oneshot::channel());
+        self.requests.set(id.0 + 1);
+        self.waiting.borrow_mut().insert(id, sender);
+        self.step(Event::Request { id, group, request });
+
+        let reply = async { receiver.await.unwrap_or(Err(ErrorCode::NotCoordinator)) };
+        if parks {
+            return reply.await;
+        }
+        let deadline = Instant::now() + self.shard.resources.config.groups.offsets_commit_timeout;
+        task::until(deadline, reply).await.unwrap_or(Err(ErrorCode::CoordinatorNotAvailable))
+    }
+
+    /// Does nothing unless the coordinator is serving: a load ends by looking for deleted topics itself.
+    pub fn step(self: &Rc<Self>, event: Event) {
+        let State::Serving(coordinator) = &mut *self.state.borrow_mut() else { return };
+        for effect in coordinator.step(event, now(), &**self.shard.view()) {
+            match effect {
+                Effect::Reply(id, reply) => {
+                    let sender = self.waiting.borrow_mut().remove(&id).expect("a request gets one reply");
+                    _ = sender.send(reply);
+                }
+                Effect::Append(batch) => {
+                    let (host, append) = (self.clone(), self.shard.append_own(self.partition, batch.into()));
+                    task::spawn(async move {
+                        host.step(
+                            append.await.map_or_else(
+                                |error| Event::Rejected(for_client(error)),
+                                |_| Event::Committed,
+                            ),
+                        );
+                    });
+                }
+            }
+        }
+        if coordinator.next_deadline().is_some_and(|next| self.alarm.get().is_none_or(|alarm| next < alarm)) {
+            self.alarm_is_stale.raise();
+        }
+    }
+
+    async fn run(self: Rc<Self>) {
+        loop {
+            let loaded = self.load().await;
+            if matches!(*self.state.borrow(), State::Resigned) {
+                return;
+            }
+            self.load_ended.notify_waiters();
+            match loaded {
+                Ok(coordinator) => {
+                    self.state.replace(State::Serving(Box::new(coordinator)));
+                    return self.keep_time().await;
+                }
+                Err(error) => {
+                    let index = self.partition.index;
+                    tracing::error!("the groups of {OFFSETS_TOPIC}-{index} are unavailable: {error}");
+                    self.state.replace(State::Unreadable);
+                    task::sleep(LOAD_RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Each read happens on another thread, which gives the shard's other work its turn.
+    async fn load(&self) -> Result<Coordinator, LoadError> {
+        let resources = &self.shard.resources;
+        let config = coordinator_config(&resources.config.groups);
+        let mut loader = Loader::new(config, resources.group_memory.clone(), fastrand::u64(..), now());
+        let mut next = self.shard.with_replica(self.partition, |replica| replica.log.start())?;
+        while let Some(bytes) = self.shard.read_own(self.partition, next, LOAD_STEP_BYTES).await? {
+            let first = next;
+            for batch in batches(&bytes) {
+                let replayed =
+                    batch.and_then(|batch| loader.replay(&batch).map(|()| batch.header.end_offset()));
+                next = replayed.map_err(|why| LoadError::Record(next, why))?;
+            }
+            if next <= first {
+                return Err(LoadError::Record(first, Malformed::new("the log does not go on")));
+            }
+        }
+        Ok(loader.finish(now()))
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        while let Ok(alarm) = self.read(Coordinator::next_deadline) {
+            self.alarm.set(alarm);
+            let Some(alarm) = alarm else {
+                self.alarm_is_stale.wait().await;
+                continue;
+            };
+            if task::until(alarm, self.alarm_is_stale.wait()).await.is_none() {
+                // Heartbeats that arrived while the shard was busy come first.
+                task::next_turn().await;
+                self.step(Event::Tick);
+            }
+        }
+    }
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), unix_ms: now_ms() }
+}
+
+/// Group clients know nothing of logs and replicas, only of coordinators to find again or wait for.
+fn for_client(append_error: ErrorCode) -> ErrorCode {
+    match append_error {
+        ErrorCode::NotLeaderOrFollower | ErrorCode::KafkaStorageError => ErrorCode::NotCoordinator,
+        _ => ErrorCode::CoordinatorNotAvailable,
+    }
+}
+
+fn coordinator_config(groups: &GroupsConfig) -> Config {
+    Config {
+        min_session_timeout: groups.min_session_timeout,
+        max_session_timeout: groups.max_session_timeout,
+        initial_rebalance_delay: groups.initial_rebalance_delay,
+        max_group_size: groups.max_size,
+        max_offset_metadata: groups.offset_metadata_max_bytes,
+        offsets_retention: groups.offsets_retention,
+        retention_check_interval: groups.offsets_retention_check_interval,
+    }
+}
