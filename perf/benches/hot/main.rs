@@ -1,5 +1,7 @@
 //! The functions that every record passes through: `cargo bench -p shardlog-perf`.
 
+mod log;
+
 use std::hint::black_box;
 
 use bytes::Bytes;
@@ -77,5 +79,5 @@ fn produce_decoding(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, crc, validation, produce_decoding);
+criterion_group!(benches, crc, validation, produce_decoding, log::append, log::lookup);
 criterion_main!(benches);
