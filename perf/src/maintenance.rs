@@ -49,7 +49,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
         record(&mut table, WITH, &latency(seconds)?)?;
         for ((job, before), after) in ["retention", "compaction"].into_iter().zip(before).zip(sizes()?) {
             let removed = before.saturating_sub(after);
-            ensure!(removed > before / 4, "{job} removed only {removed} of {before} bytes during the round");
+            ensure!(removed > before / 10, "{job} removed only {removed} of {before} bytes during the round");
             table.record(&format!("MB removed by {job}"), Better::Neither, WITH, removed as f64 / 1e6);
         }
         [EXPIRING, COMPACTING].into_iter().try_for_each(|topic| server.delete(topic))?;

@@ -18,7 +18,7 @@ use crate::server::Server;
 use crate::table::{Better, Table};
 
 const TOPIC: &str = "producers";
-const RECORDS: u64 = 4_000_000;
+const RECORDS: u64 = 3_000_000;
 /// Enough to fill the buffer while the broker is stalled, whatever the scale.
 const STALLED_RECORDS: u64 = 1_000_000;
 const RECORD_BYTES: usize = 100;

@@ -76,7 +76,9 @@ impl Table {
                 cells.map(|cell| cell.map_or("-".into(), |cell| cell.to_string())).collect(),
             );
         }
-        text += "\nEach figure is the median of its rounds, with the least and the most in brackets.";
+        if self.rows.iter().flat_map(|row| &row.rounds).any(|rounds| rounds.len() > 1) {
+            text += "\nEach figure is the median of its rounds, with the least and the most in brackets.";
+        }
         self.notes.iter().fold(text, |text, note| format!("{text}\n{note}"))
     }
 
