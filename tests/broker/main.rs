@@ -2,6 +2,7 @@
 
 mod bad_batches;
 mod bad_frames;
+mod bench;
 mod configs;
 mod fetch;
 mod fetch_sessions;
