@@ -1,9 +1,26 @@
 //! The command line: arguments in, text out. Each subcommand has a file.
 
+mod args;
 mod bench;
+mod config;
+mod consume;
+mod group;
+mod log;
+mod output;
+mod produce;
 mod serve;
+mod topic;
 
-use clap::{Parser, Subcommand};
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use clap::{CommandFactory, Parser, Subcommand};
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  source <(shardlog completions bash)
+  shardlog completions zsh > ~/.zfunc/_shardlog
+  shardlog completions fish > ~/.config/fish/completions/shardlog.fish";
 
 #[derive(Parser)]
 #[command(name = "shardlog", version, about)]
@@ -16,15 +33,68 @@ pub struct Cli {
 enum Command {
     /// Run a broker
     Serve(serve::Serve),
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Topic),
+    /// Send the lines of the standard input to a topic
+    Produce(produce::Produce),
+    /// Print a topic's records
+    Consume(consume::Consume),
+    /// List, describe, reset and delete consumer groups
+    Group(group::Group),
+    /// Show and change the settings of topics and brokers
+    Config(config::Config),
+    /// Look into a partition's files
+    Log(log::Log),
     /// Load any Kafka broker, and measure it
     Bench(bench::Bench),
+    /// Print a shell's completion script
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<()> {
-        match self.command {
+        let outcome = match self.command {
             Command::Serve(serve) => serve.run(),
+            Command::Topic(topic) => topic.run(),
+            Command::Produce(produce) => produce.run(),
+            Command::Consume(consume) => consume.run(),
+            Command::Group(group) => group.run(),
+            Command::Config(config) => config.run(),
+            Command::Log(log) => log.run(),
             Command::Bench(bench) => bench.run(),
+            Command::Completions { shell } => print_completions(shell),
+        };
+        match outcome {
+            Err(error) if is_closed_pipe(&error) => Ok(()),
+            // An error can quote a broker, a file or an argument.
+            outcome => {
+                outcome.map_err(|error| anyhow!("{}", output::printable(format!("{error:#}").as_bytes())))
+            }
         }
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics on a failed write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "shardlog", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
+/// Whether the reader of the output has had enough, as `head` does.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    // Under any context it would be about something else, such as a socket.
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Cli::command().debug_assert();
     }
 }
