@@ -157,6 +157,21 @@ fn every_version_describes_all_keys_and_whatever_is_described_can_be_set() {
 }
 
 #[test]
+fn version_0_of_describe_configs_says_whether_a_value_is_the_default() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    connection.create_topic("t", 1, &[("flush.ms", "5")]);
+    let request = b"\0\x20\0\0\0\0\0\x07\0\0\0\0\0\x01\x02\0\x01t\0\0\0\x02\0\x08flush.ms\0\x0bpreallocate";
+    connection.send_bytes(&[&(request.len() as u32).to_be_bytes()[..], request].concat());
+    let reply = [
+        &b"\0\0\0\x07\0\0\0\0\0\0\0\x01\0\0\0\0\x02\0\x01t\0\0\0\x02"[..],
+        b"\0\x08flush.ms\0\x015\0\0\0",
+        b"\0\x0bpreallocate\0\x05false\0\x01\0",
+    ];
+    assert_eq!(connection.receive_frame().unwrap(), reply.concat());
+}
+
+#[test]
 fn the_value_of_an_unknown_broker_key_is_never_shown() {
     let broker = Broker::start_with(&[("plugin.password", "hunter2")]);
     let mut connection = broker.connect();

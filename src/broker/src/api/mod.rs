@@ -92,7 +92,7 @@ apis! {
     DeleteRecords 0..=2 => delete_records,
     InitProducerId 0..=5 => init_producer_id,
     OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch,
-    DescribeConfigs 1..=4 => describe_configs,
+    DescribeConfigs 0..=4 => describe_configs,
     AlterConfigs 0..=2 => alter_configs,
     DescribeLogDirs 1..=4 => describe_log_dirs,
     CreatePartitions 0..=3 => create_partitions,

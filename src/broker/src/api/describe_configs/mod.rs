@@ -1,4 +1,7 @@
-//! DescribeConfigs, of topics and of this broker. v3 adds types and documentation.
+//! DescribeConfigs, of topics and of this broker. v1 adds sources and synonyms, and v3 types and
+//! documentation.
+
+mod v0;
 
 use std::collections::HashSet;
 
@@ -10,6 +13,7 @@ use shardlog_wire::messages::describe_configs_response::{
 use shardlog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use shardlog_wire::{ErrorCode, StrBytes};
 
+use self::v0::FromV0;
 use super::Context;
 use super::config_entries::{
     Entry, broker_entries, default_broker_entries, named_broker, resource_type, topic_entries,
@@ -22,7 +26,10 @@ const MAX_REPEATS: usize = 100;
 /// Other connections get a turn after this many resources.
 const RESOURCES_PER_TURN: usize = 16;
 
-pub async fn handle(cx: &Context, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+pub async fn handle(
+    cx: &Context,
+    FromV0(request): FromV0<DescribeConfigsRequest>,
+) -> FromV0<DescribeConfigsResponse> {
     let image = cx.image();
     let (mut topics_seen, mut repeats) = (HashSet::new(), 0);
     let mut results = Vec::new();
@@ -53,7 +60,7 @@ pub async fn handle(cx: &Context, request: DescribeConfigsRequest) -> DescribeCo
             futures_lite::future::yield_now().await;
         }
     }
-    DescribeConfigsResponse::default().with_results(results)
+    FromV0(DescribeConfigsResponse::default().with_results(results))
 }
 
 fn entries<'a>(
