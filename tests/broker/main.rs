@@ -16,6 +16,7 @@ mod produce;
 mod recovery;
 mod resource_limits;
 mod segments;
+mod shortages;
 mod start_up;
 mod timestamps;
 mod topics;

@@ -1,6 +1,6 @@
 //! The store of a cluster of one: a redb file. Its I/O runs on tokio's blocking threads.
 
-use std::io;
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -92,7 +92,7 @@ impl EmbeddedStore {
 fn is_disk_full(error: &StoreError) -> bool {
     let StoreError::Failed(cause) = error else { return false };
     matches!(cause.downcast_ref(), Some(redb::Error::Io(io))
-        if matches!(io.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+        if matches!(io.kind(), StorageFull | QuotaExceeded | FileTooLarge))
 }
 
 impl Store for EmbeddedStore {
