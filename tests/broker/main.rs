@@ -10,6 +10,7 @@ mod groups;
 mod http;
 mod idempotence;
 mod long_polls;
+mod manual;
 mod metadata;
 mod pipelining;
 mod produce;

@@ -116,7 +116,7 @@ pub static TOPIC_KEYS: &[TopicKey] = &[
         "The longest that a record waits to become eligible for compaction.").at_least(1),
         &[same("log.cleaner.max.compaction.lag.ms")]),
     topic(Key::new("max.decompressed.message.bytes", Int, "2147483639",
-        "The largest record accepted in a compressed batch, once decompressed.")
+        "The most that a batch may decompress to; never more than 100 MiB.")
         .rule(Rule::Between(1, 2_147_483_639)),
         &[same("max.decompressed.message.bytes")]),
     topic(Key::new("max.message.bytes", Int, "1048588",

@@ -1,0 +1,34 @@
+//! The manual's tables say what the broker does.
+
+use std::collections::BTreeSet;
+
+use shardlog_harness::Broker;
+use shardlog_harness::messages::ApiKey;
+
+/// The cells of each row of the tables under a heading, without their heads.
+fn rows<'a>(page: &'a str, heading: &str) -> impl Iterator<Item = Vec<&'a str>> {
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let tables = section.split("\n\n").filter(|paragraph| paragraph.starts_with('|'));
+    tables.flat_map(|table| table.lines().skip(2)).map(|row| row.split('|').skip(1).map(str::trim).collect())
+}
+
+#[test]
+fn the_apis_listed_are_those_advertised() {
+    let listed: BTreeSet<_> = rows(include_str!("../../docs/compatibility.md"), "APIs")
+        .map(|cells| format!("{} {}", cells[0], cells[1]))
+        .collect();
+    let broker = Broker::start();
+    let advertised = broker.connect().advertised().clone().into_iter().map(|(key, versions)| {
+        format!("{:?} {} to {}", ApiKey::try_from(key).unwrap(), versions.start(), versions.end())
+    });
+    assert_eq!(listed, advertised.map(|line| line.replace("0 to 0", "0")).collect());
+}
+
+#[test]
+fn the_metrics_listed_are_those_served() {
+    let listed =
+        rows(include_str!("../../docs/monitoring.md"), "Metrics").map(|cells| cells[0].trim_matches('`'));
+    let scrape = Broker::start().http_get("/metrics").body;
+    let served = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    assert_eq!(listed.collect::<BTreeSet<_>>(), served.collect());
+}
