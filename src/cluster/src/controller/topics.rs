@@ -288,6 +288,10 @@ impl Controller<'_> {
         let topic = image.topic(name).ok_or_else(|| {
             Refusal::new(UnknownTopicOrPartition, format!("The topic '{name}' does not exist."))
         })?;
+        if topic.is_internal() {
+            let why = format!("Adding partitions to {name} would part groups from their offsets.");
+            return Err(Refusal::new(InvalidTopicException, why));
+        }
         let now = topic.partitions.len();
         let more = match i64::from(*count) - now as i64 {
             0 => {
