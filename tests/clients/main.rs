@@ -5,3 +5,4 @@
 pub mod drivers;
 
 mod bench;
+mod offsets_topic;
