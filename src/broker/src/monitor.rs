@@ -105,6 +105,12 @@ impl Monitor {
         own.register("ready", "1 while requests are served", gauge(usize::from(phase == Phase::Ready)));
         own.register("topics", "Topics in the cluster", gauge(image.topics().len()));
         own.register("partitions", "Partitions in the cluster", gauge(image.partition_count()));
+        let group_bytes = plane.as_ref().map_or(0, |plane| plane.group_memory_bytes());
+        own.register(
+            "group_coordinator_bytes",
+            "Memory held by consumer groups and offsets",
+            gauge(group_bytes),
+        );
         // A shard that is stuck must not take the other figures with it.
         if let Some(plane) = plane
             && let Ok(shards) = tokio::time::timeout(SHARD_PATIENCE, plane.stats()).await

@@ -83,3 +83,31 @@ fn every_version_deletes_several_groups_and_answers_a_repeat_once() {
         assert_eq!(results.iter().map(|result| result.error_code).collect::<Vec<_>>(), [0, 0]);
     }
 }
+
+#[test]
+fn the_offsets_topic_cannot_be_given_more_partitions() {
+    let broker = start();
+    let mut client = Client::of(&broker, "billing");
+    let topic = create_partitions_request::CreatePartitionsTopic::default()
+        .with_name(text("__consumer_offsets"))
+        .with_count(7)
+        .with_assignments(None);
+    let reply = client.connection.call(&CreatePartitionsRequest::default().with_topics(vec![topic]));
+    assert_eq!(error(reply.results[0].error_code), Some(InvalidTopicException));
+    assert_eq!(client.connection.metadata("__consumer_offsets").partitions.len(), 4);
+}
+
+#[test]
+fn deleting_the_offsets_topic_releases_parked_members_and_groups_start_afresh() {
+    let broker = start();
+    let mut first = Client::of(&broker, "billing").alone();
+    assert_eq!(first.commit("orders", 5), None);
+    let mut second = Client::of(&broker, "billing");
+    let parked = second.connection.send_at(3, &second.join_request());
+    wait_until("a rebalance", || first.heartbeat() == Some(RebalanceInProgress));
+
+    first.connection.delete_topic("__consumer_offsets");
+    assert_eq!(error(second.connection.receive(parked).error_code), Some(NotCoordinator));
+    assert_eq!(broker.metrics().sum("shardlog_group_coordinator_bytes", &[]), 0.0);
+    assert_eq!(Client::of(&broker, "billing").alone().offset("orders"), -1);
+}

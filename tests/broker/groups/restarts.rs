@@ -154,3 +154,20 @@ fn a_commit_that_the_disk_refuses_is_neither_acknowledged_nor_seen() {
     client.reconnect(&broker);
     assert_eq!(client.offset("orders"), failed - 1);
 }
+
+#[test]
+fn a_damaged_log_makes_its_groups_unavailable_rather_than_wrong() {
+    let mut broker = start_with(&[("offsets.topic.num.partitions", "1")]);
+    let mut client = Client::of(&broker, "billing");
+    assert_eq!([client.commit("orders", 5), client.commit("orders", 6)], [None, None]);
+    broker.stop();
+    let segment = broker.partition_files("__consumer_offsets", 0, "log").remove(0);
+    let mut bytes = fs::read(&segment).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&segment, bytes).unwrap();
+
+    broker.launch();
+    wait_until("the complaint", || broker.output().contains("__consumer_offsets-0 are unavailable"));
+    let reply = broker.connect().call_at(7, &client.fetch_request("orders", vec![0]));
+    assert_eq!(error(reply.error_code), Some(ResponseError::CoordinatorNotAvailable));
+}

@@ -125,6 +125,11 @@ impl DataPlane {
         self.shards.post(shard, move |shard| connection::serve(shard, stream, session));
     }
 
+    /// What counts against `group.coordinator.max.bytes`.
+    pub fn group_memory_bytes(&self) -> usize {
+        self.resources.group_memory.used_bytes()
+    }
+
     /// By shard.
     pub async fn stats(&self) -> Vec<ShardStats> {
         self.on_every_shard(|shard| async move { shard.stats() }).await
