@@ -36,7 +36,7 @@ pub struct Prepare {
 enum Step {
     Open,
     Trim(u64),
-    Roll,
+    Roll { is_first_name_durable: bool },
 }
 
 pub struct Prepared(Prepare, Arc<dyn DiskFile>);
@@ -45,8 +45,13 @@ impl Prepare {
     /// Blocks. Give the result to [`Log::resume`].
     pub fn run(self) -> Result<Prepared, Error> {
         let file = match self.step {
-            // The log file comes last and is empty, so a failure leaves nothing that recovery heeds.
-            Step::Roll => self.files.create()?,
+            Step::Roll { is_first_name_durable } => {
+                // With no checkpoint, recovery takes the oldest segment that it finds for the start.
+                if !is_first_name_durable {
+                    self.files.directory.sync()?;
+                }
+                self.files.create()?
+            }
             Step::Open | Step::Trim(_) => self.files.file(Wait::Yes)?,
         };
         if let Step::Trim(size) = self.step {
@@ -98,10 +103,14 @@ impl Log {
     pub fn write(&mut self, now_ms: i64, staging: &mut Vec<u8>) -> Result<Option<Prepare>, Error> {
         let mut opened = self.opened.take();
         while !self.pending.is_empty() || self.roll_wanted {
+            let is_first_name_durable = self.synced_name.is_some() || self.segments.len() > 1;
             let (count, active) = (self.fitting(now_ms), self.active());
             let (files, step) = match opened.take().map_or_else(|| active.files.file(Wait::No), Ok) {
                 _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
-                _ if count == 0 => (SegmentFiles::new(&self.directory, active.summary.end), Step::Roll),
+                _ if count == 0 => (
+                    SegmentFiles::new(&self.directory, active.summary.end),
+                    Step::Roll { is_first_name_durable },
+                ),
                 Err(_) => (active.files.clone(), Step::Open),
                 Ok(file) => {
                     self.write_batches(&*file, count, now_ms, staging)?;
@@ -120,7 +129,7 @@ impl Log {
         match step {
             Step::Open => {}
             Step::Trim(_) => self.torn = false,
-            Step::Roll => {
+            Step::Roll { .. } => {
                 self.active_mut().index_newest();
                 self.segments.push(Segment::new(files.clone(), Summary::empty(files.base, now_ms)));
                 (self.roll_wanted, self.jitter) = (false, fastrand::f64());

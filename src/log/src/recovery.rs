@@ -10,7 +10,7 @@ use std::sync::Arc;
 use shardlog_wire::Offset;
 
 use crate::checkpoint::State;
-use crate::compaction::settle_swap;
+use crate::compaction::{settle_swap, was_compacted};
 use crate::directory::{LOG, OFFSET_INDEX, TIME_INDEX, parse_file_name};
 use crate::error::Context;
 use crate::producers::Producers;
@@ -162,8 +162,8 @@ impl Log {
         now_ms: i64,
         recovery: &mut Recovery,
     ) -> Result<(), Error> {
-        // Without a checkpoint, the segments may be compacted ones whose checkpoint was removed.
-        let gaps_allowed = self.config.compact && self.synced_name.is_none();
+        // Only compaction leaves gaps, and its work is scanned only if the checkpoint was removed.
+        let gaps_allowed = self.synced_name.is_none() && was_compacted(&self.directory)?;
         let (mut cut, mut removed) = (false, false);
         for (base, sizes) in found {
             let size = sizes.log.unwrap_or(0);

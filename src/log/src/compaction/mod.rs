@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::Offset;
 pub use swap::Cleaned;
 use swap::Writer;
-pub(crate) use swap::settle_swap;
+pub(crate) use swap::{settle_swap, was_compacted};
 
 use crate::directory::LOG;
 use crate::scan::Scanner;

@@ -23,6 +23,8 @@ use crate::recovery::remove_segment;
 use crate::segment::{Segment, SegmentFiles, Summary};
 use crate::{Checkpoint, Directory, DiskFile, Error, Log, Trash};
 
+/// An empty file that says that the log's offsets may have gaps.
+const MARKER: &str = "shardlog.compacted";
 const WRITE_BYTES: usize = 64 << 10;
 
 /// A file that is removed unless it is kept. Drop it only where blocking is allowed.
@@ -91,6 +93,9 @@ impl Writer {
         files.check_current()?;
         files.directory.storage.rename(&cleaned, &swap)?;
         temporary.path = Some(swap);
+        if !was_compacted(&files.directory)? {
+            files.directory.storage.write(&files.directory.path().join(MARKER), &[])?;
+        }
         files.directory.sync()?;
         segment.index_newest();
         Ok(Cleaned { segment, replaces: group.into_iter().map(|(files, _)| files).collect(), temporary })
@@ -153,6 +158,10 @@ impl Log {
             self.segments.iter().position(|segment| Arc::ptr_eq(&segment.files, &cleaned.replaces[0]))?;
         Some(first..first + cleaned.replaces.len())
     }
+}
+
+pub(crate) fn was_compacted(directory: &Directory) -> Result<bool, Error> {
+    Ok(directory.storage.read(&directory.path().join(MARKER))?.is_some())
 }
 
 /// Finishes or undoes the swap whose file has this `base` and `extension`. `entries` is the directory's listing.

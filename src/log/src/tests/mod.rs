@@ -1,1 +1,182 @@
+//! The log as a whole, on a fake disk. [`Rig`] plays the shard, and runs each job at once.
 
+mod appending;
+mod cleaning;
+mod crashes;
+mod fake_disk;
+mod recovering;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use fake_disk::FakeDisk;
+use shardlog_wire::batch::{BatchBuilder, Producer, Rules, batches, validate};
+use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId};
+
+use crate::*;
+
+/// A record's offset, key and value.
+type Entry = (i64, String, Option<String>);
+
+const ANY: Limits = Limits { max_bytes: 3000, at_least_one: true, copy_below: usize::MAX };
+
+/// Some twenty small batches to a segment, with several index entries.
+fn small_segments() -> LogConfig {
+    LogConfig { segment_bytes: 2000, index_interval_bytes: 200, ..LogConfig::default() }
+}
+
+fn compacted() -> LogConfig {
+    LogConfig { compact: true, min_cleanable_dirty_ratio: 0.0, delete_retention_ms: 1000, ..small_segments() }
+}
+
+fn producer(id: i64, epoch: i16, base_sequence: i32) -> Option<Producer> {
+    Some(Producer { id: ProducerId(id), epoch, base_sequence })
+}
+
+struct Rig {
+    disk: FakeDisk,
+    log: Log,
+    recovery: Recovery,
+    now_ms: i64,
+}
+
+fn open(disk: &FakeDisk, index: i32, config: Arc<LogConfig>) -> Result<(Log, Recovery), Error> {
+    // So few that eviction and reopening happen all the time.
+    let storage =
+        Storage::new(disk.clone(), StorageLimits { open_files: 2, mapped_indexes: 2, producers: 1500 });
+    let directory = Directory::new(storage, Path::new("/data"), "topic", index);
+    if directory.topic_id()?.is_none() {
+        directory.create(TopicId::random())?;
+    }
+    Log::open(directory, config, 0)
+}
+
+impl Rig {
+    fn new(config: LogConfig) -> Self {
+        let disk = FakeDisk::default();
+        let (log, recovery) = open(&disk, 0, config.into()).unwrap();
+        Self { disk, log, recovery, now_ms: 0 }
+    }
+
+    /// As after `kill -9`.
+    fn reopen(&mut self) -> Result<(), Error> {
+        (self.log, self.recovery) = open(&self.disk, 0, self.log.config.clone())?;
+        Ok(())
+    }
+
+    /// Queues a batch with the current time, and returns its base offset.
+    fn queue(&mut self, records: &[(&str, Option<&str>)], from: Option<Producer>) -> Result<i64, ErrorCode> {
+        let mut builder = BatchBuilder::default();
+        for (key, value) in records {
+            builder.push(self.now_ms, Some(key.as_bytes()), value.map(str::as_bytes), &[]);
+        }
+        let codec = [Compression::None, Compression::Snappy][records.len() / 3 % 2];
+        let batch =
+            validate(&builder.finish(codec, from).into(), &Rules::default(), 0, &mut Vec::new(), 1 << 20)
+                .unwrap();
+        self.log.append(batch, LeaderEpoch(0), self.now_ms).map(|appended| appended.base_offset.0)
+    }
+
+    fn write(&mut self) -> Result<(), Error> {
+        while let Some(job) = self.log.write(self.now_ms, &mut Vec::new())? {
+            self.log.resume(job.run(), self.now_ms)?;
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, key: &str, value: Option<&str>) {
+        self.queue(&[(key, value)], None).unwrap();
+        self.write().unwrap();
+    }
+
+    /// Writes `count` records, each a millisecond after the last, whose keys are their offsets.
+    fn fill(&mut self, count: usize) {
+        for _ in 0..count {
+            self.put(&self.log.assigned().to_string(), Some("twenty bytes of text"));
+            self.now_ms += 1;
+        }
+    }
+
+    fn roll(&mut self) -> Result<(), Error> {
+        self.log.request_roll();
+        self.write()
+    }
+
+    fn save(&mut self, checkpoint: Checkpoint) -> Result<(), Error> {
+        let (outcome, trash) = self.log.saved(checkpoint.run());
+        outcome.and(trash.empty(|| ()))
+    }
+
+    fn checkpoint(&mut self) -> Result<(), Error> {
+        let checkpoint = self.log.checkpoint(false);
+        self.save(checkpoint)
+    }
+
+    fn trim(&mut self, start: Offset) -> Result<(), Error> {
+        if self.log.advance_start(start) {
+            self.write()?;
+            self.log.advance_start(start);
+        }
+        let checkpoint = self.log.checkpoint(false).binding();
+        self.save(checkpoint)
+    }
+
+    /// Runs passes for as long as one is due, and counts them.
+    fn compact(&mut self, memory_bytes: usize) -> Result<usize, Error> {
+        let mut passes = 0;
+        while let Some(mut pass) = self.log.compaction(self.log.written().offset, self.now_ms) {
+            while let Some(cleaned) = pass.next(memory_bytes, &mut || true)? {
+                let checkpoint = self.log.swap(&mut Some(cleaned)).unwrap();
+                self.save(checkpoint)?;
+            }
+            self.log.compacted(&pass);
+            passes += 1;
+            assert!(passes < 1000, "compaction does not come to rest");
+        }
+        Ok(passes)
+    }
+
+    /// What one fetch gets: the records from `offset` on, and where the next starts.
+    fn fetch(&self, offset: Offset) -> Option<(Vec<Entry>, Offset)> {
+        let found = self.log.read(offset, self.log.written())?.run(ANY, Wait::Yes).unwrap();
+        let Records::Bytes(bytes) = found.records else { panic!("a range") };
+        let (mut entries, mut next, text) =
+            (Vec::new(), offset, |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+        for batch in batches(&bytes).map(Result::unwrap) {
+            assert!(batch.crc_is_right() && batch.header.end_offset() > next);
+            next = batch.header.end_offset();
+            let mut scratch = Vec::new();
+            let records = batch
+                .records(&mut scratch)
+                .unwrap()
+                .map(Result::unwrap)
+                .filter(|record| record.offset >= offset);
+            entries.extend(
+                records.map(|record| (record.offset.0, text(record.key.unwrap()), record.value.map(text))),
+            );
+        }
+        Some((entries, next))
+    }
+
+    fn entries(&self) -> Vec<Entry> {
+        let (mut all, mut offset) = (Vec::new(), self.log.start());
+        while let Some((entries, next)) = self.fetch(offset) {
+            all.extend(entries);
+            offset = next;
+        }
+        assert_eq!(offset, self.log.written().offset, "a reader gets to the end");
+        all
+    }
+
+    fn offsets(&self) -> Vec<i64> {
+        self.entries().into_iter().map(|(offset, ..)| offset).collect()
+    }
+
+    /// For a log made by [`fill`](Self::fill).
+    fn assert_every_seek_works(&self) {
+        for offset in self.log.start().0..self.log.written().offset.0 {
+            assert_eq!(self.fetch(Offset(offset)).unwrap().0[0].0, offset);
+            assert_eq!(self.log.find_time(offset).unwrap().run().unwrap().unwrap().offset, Offset(offset));
+        }
+    }
+}
