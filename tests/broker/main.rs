@@ -3,6 +3,7 @@
 mod bad_batches;
 mod bad_frames;
 mod bench;
+mod compaction;
 mod configs;
 mod fetch;
 mod fetch_sessions;
@@ -16,6 +17,7 @@ mod pipelining;
 mod produce;
 mod recovery;
 mod resource_limits;
+mod retention;
 mod segments;
 mod shortages;
 mod start_up;

@@ -154,6 +154,12 @@ impl Connection {
         }
     }
 
+    /// Waits until the broker has begun its next reply, and reads none of it.
+    #[track_caller]
+    pub fn wait_for_first_byte(&mut self) {
+        assert_eq!(self.stream.peek(&mut [0]).unwrap(), 1, "the broker closed the connection");
+    }
+
     /// Requires that the broker hangs up without another reply.
     #[track_caller]
     pub fn assert_closed(&mut self) {

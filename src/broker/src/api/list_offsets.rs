@@ -2,12 +2,10 @@
 //! largest timestamp, and v8 and v9 the two questions about tiered storage, of which there is none.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, TimeLookup, TimedOffset};
-use shardlog_shards::task;
 use shardlog_wire::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
@@ -90,7 +88,7 @@ async fn look_up(
         };
         match shard.resources.read_pool.run(move || lookup.run()).await {
             Ok(found) => return Ok(found.filter(|found| found.offset < high_watermark)),
-            Err(Error::Retired) => task::sleep(Duration::from_millis(1)).await,
+            Err(Error::Retired) => Shard::let_swap_finish().await,
             Err(error) => return Err(shard.storage_error(&error)),
         }
     }

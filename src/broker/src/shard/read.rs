@@ -207,6 +207,21 @@ impl Shard {
     }
 
     async fn read(&self, query: &Query) -> Vec<Part> {
+        loop {
+            match self.try_read(query).await {
+                Some(parts) => return parts,
+                None => Self::let_swap_finish().await,
+            }
+        }
+    }
+
+    /// What to do before planning again after [`Error::Retired`].
+    pub async fn let_swap_finish() {
+        task::sleep(Duration::from_millis(1)).await;
+    }
+
+    /// `None` if a segment was replaced or deleted under the read.
+    async fn try_read(&self, query: &Query) -> Option<Vec<Part>> {
         let mut room = Room {
             bytes: query.max_bytes,
             copied_bytes: COPIED_BYTES,
@@ -222,14 +237,11 @@ impl Shard {
                 .unwrap_or_else(|code| (Part::failed(want.slot, code), None));
             if let Some(read) = read {
                 // The room goes to the partitions in order, so those after a cold one wait too.
-                match if cold.is_empty() {
-                    room.fill(&mut part, &read, want.max_bytes, Wait::No)
-                } else {
-                    Err(Error::WouldBlock)
-                } {
+                let tried = cold.is_empty().then(|| room.fill(&mut part, &read, want.max_bytes, Wait::No));
+                match tried.unwrap_or(Err(Error::WouldBlock)) {
                     Ok(()) => {}
                     Err(Error::WouldBlock) => cold.push((index, read, want.max_bytes)),
-                    Err(error) => self.fail(&mut part, &error),
+                    Err(error) => self.fail(&mut part, &error)?,
                 }
             }
             parts.push(part);
@@ -237,7 +249,7 @@ impl Shard {
                 task::next_turn().await;
             }
         }
-        if cold.is_empty() { parts } else { self.read_cold(parts, cold, room).await }
+        if cold.is_empty() { Some(parts) } else { self.read_cold(parts, cold, room).await }
     }
 
     async fn read_cold(
@@ -245,7 +257,7 @@ impl Shard {
         mut parts: Vec<Part>,
         cold: Vec<(usize, Read, usize)>,
         mut room: Room,
-    ) -> Vec<Part> {
+    ) -> Option<Vec<Part>> {
         self.counters.borrow_mut().cold_reads += 1;
         let first = cold[0].0;
         let job = move || {
@@ -257,7 +269,7 @@ impl Shard {
         };
         let (mut parts, errors) = self.resources.read_pool.run(job).await;
         for (index, error) in errors {
-            self.fail(&mut parts[index], &error);
+            self.fail(&mut parts[index], &error)?;
         }
         // A reader of cold data will want what follows, which can be read while this is sent.
         if let Payload::Range(range) = &parts[first].payload
@@ -267,15 +279,11 @@ impl Shard {
                 ring::read_ahead(range.file.clone(), range.position + range.len as u64, range.len as u32);
             task::spawn(async move { drop((ahead.await, permit)) });
         }
-        parts
+        Some(parts)
     }
 
-    fn fail(&self, part: &mut Part, error: &Error) {
-        match error {
-            // An empty answer, at once: the next fetch finds the segment that took its place.
-            Error::Retired => part.available = u64::MAX,
-            _ => *part = Part::failed(part.slot, self.storage_error(error)),
-        }
+    fn fail(&self, part: &mut Part, error: &Error) -> Option<()> {
+        (!matches!(error, Error::Retired)).then(|| *part = Part::failed(part.slot, self.storage_error(error)))
     }
 
     /// Whole committed batches of a partition of this shard, from the one that holds `offset` or
@@ -301,7 +309,7 @@ impl Shard {
             {
                 Ok(Records::Bytes(bytes)) => return Ok(Some(bytes)),
                 Ok(Records::Range { .. }) => unreachable!("all is copied"),
-                Err(Error::Retired) => task::sleep(Duration::from_millis(1)).await,
+                Err(Error::Retired) => Self::let_swap_finish().await,
                 Err(error) => return Err(self.storage_error(&error)),
             }
         }
