@@ -86,6 +86,19 @@ fn a_stall_counts_against_every_record_that_was_due_during_it() {
 }
 
 #[test]
+fn a_group_reads_what_the_client_produced() {
+    let broker = Broker::start_with(&[("group.initial.rebalance.delay.ms", "0")]);
+    let written = report(&broker, "client-produce --num-records 3001 --keys 7 --connections 3 --threads 2");
+    assert_eq!(written["produced"]["records"], 3001);
+    assert_eq!(stored(&broker, 16).iter().sum::<i64>(), 3001);
+
+    let read =
+        report(&broker, "group-consume --connections 3 --threads 2 --property heartbeat.interval.ms=100");
+    assert_eq!((&read["consumed"]["records"], &read["skipped_offsets"]), (&3001.into(), &0.into()));
+    assert_eq!(read["consumed"]["bytes"], written["produced"]["bytes"]);
+}
+
+#[test]
 fn a_run_that_cannot_be_trusted_says_why_and_gives_no_figures() {
     let mut broker = Broker::start();
     let fails = |broker: &Broker, line: &str, complaint: &str| {
