@@ -21,12 +21,12 @@ use crate::server::Server;
 const TIMEOUT: Duration = Duration::from_secs(90);
 const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 
-/// Tries every `pause` until `attempt` succeeds, or gives its last error.
-pub fn retry<T>(pause: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+/// Tries every `pause` until `attempt` succeeds, or gives its last error after `limit`.
+pub fn retry<T>(pause: Duration, limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         match attempt() {
-            Err(_) if began.elapsed() < TIMEOUT => thread::sleep(pause),
+            Err(_) if began.elapsed() < limit => thread::sleep(pause),
             outcome => return outcome,
         }
     }
@@ -40,7 +40,9 @@ impl Server {
             // There is no use in waiting for a process that has ended.
             if self.meter.resident_mib().is_err() { Ok(acknowledged) } else { acknowledged.map(Ok) }
         };
-        retry(Duration::from_millis(1), attempt).flatten().with_context(|| self.blame("the start"))?;
+        retry(Duration::from_millis(1), TIMEOUT, attempt)
+            .flatten()
+            .with_context(|| self.blame("the start"))?;
         Ok(self.launched.elapsed())
     }
 
@@ -56,7 +58,7 @@ impl Server {
         let request =
             DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]).with_timeout_ms(TIMEOUT_MS);
         self.call(&request, 5)?.responses.iter().try_for_each(|answer| check(answer.error_code))?;
-        retry(Duration::from_millis(100), || {
+        retry(Duration::from_millis(100), TIMEOUT, || {
             ensure!(self.partition_dirs(topic)?.is_empty(), "{} keeps the files of topic {topic}", self.name);
             Ok(())
         })

@@ -17,6 +17,7 @@ use crate::table::{Better, Table};
 
 const TOPIC: &str = "keys";
 const KEYS: u64 = 10_000_000;
+const LIMIT: Duration = Duration::from_secs(600);
 
 pub fn measure(setup: &Setup) -> Result<Table> {
     let keys = setup.count(KEYS);
@@ -51,9 +52,9 @@ pub fn measure(setup: &Setup) -> Result<Table> {
         ensure!(first >= Some(Offset(kept.start as i64)), "the log still starts at {first:?}");
         Ok(())
     };
-    retry(Duration::from_millis(200), is_done).with_context(|| server.blame("compaction"))?;
+    retry(Duration::from_millis(200), LIMIT, is_done).with_context(|| server.blame("compaction"))?;
     // Segments that lose nothing may still be waiting for their turn.
-    ensure!(server.wait_until_idle(Duration::from_secs(60))?, "compaction does not come to an end");
+    ensure!(server.wait_until_idle(LIMIT)?, "compaction does not come to an end");
     record("seconds", began.elapsed().as_secs_f64());
     record("CPU seconds", (server.meter.cpu()? - cpu).as_secs_f64());
     record("peak resident, MiB", server.meter.peak_resident_mib()?);

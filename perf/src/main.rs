@@ -122,7 +122,8 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     type Measure = fn(&Setup) -> Result<Table>;
-    ensure!((0.01..=100.0).contains(&options.scale), "--scale must be from 0.01 to 100");
+    // Beyond this, Kafka would stay frozen for longer than its session lasts.
+    ensure!((0.01..=10.0).contains(&options.scale), "--scale must be from 0.01 to 10");
     let placements = options.cores.iter().map(|&cores| Placement::new(cores)).collect::<Result<Vec<_>>>()?;
     let shardlog = options.shardlog.clone().map_or_else(build_shardlog, Ok)?;
     let shardlog =
