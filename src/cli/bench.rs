@@ -11,6 +11,8 @@ use clap::{Args, Subcommand, value_parser};
 use shardlog_bench::{Acks, Fetch, NewTopic, Produce, Records, Target, Workload};
 use shardlog_wire::Compression;
 
+use super::args::{Pair, pair};
+
 const MAX_BATCH_BYTES: u64 = 100 << 20;
 
 const EXAMPLES: &str = "\
@@ -96,7 +98,7 @@ enum Kind {
 #[command(next_help_heading = "Run")]
 struct RunArgs {
     /// Brokers to ask for the cluster's addresses
-    #[arg(long, alias = "broker-list", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(short, long, visible_alias = "broker-list", value_name = "HOST:PORT,...", value_delimiter = ',')]
     #[arg(default_value = "127.0.0.1:9092")]
     bootstrap_server: Vec<String>,
     /// The topic to load
@@ -144,16 +146,16 @@ struct RecordArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
     /// A setting of a new topic; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
-    topic_config: Vec<(String, String)>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    topic_config: Vec<Pair>,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Client")]
 struct ClientArgs {
     /// A setting of the client, such as linger.ms=0; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
-    property: Vec<(String, String)>,
+    #[arg(long = "command-property", visible_alias = "property", value_name = "KEY=VALUE", value_parser = pair)]
+    property: Vec<Pair>,
 }
 
 #[derive(Args)]
@@ -272,10 +274,6 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     positive(text).map(Duration::from_secs_f64)
-}
-
-fn setting(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }
 
 fn acks() -> impl TypedValueParser<Value = Acks> {
