@@ -13,6 +13,9 @@ pub(crate) const MAX_GROUP_BYTES: usize = 32 << 20;
 /// Bounds the ids that a group has handed out and that nobody has joined with yet.
 pub(crate) const MAX_PENDING_MEMBERS: usize = 10_000;
 
+/// Bounds the protocols that one member offers, as each change to the member goes through them. Clients offer a few.
+pub(crate) const MAX_PROTOCOLS: usize = 100;
+
 /// Bounds the records of one commit. Each repeats the group id, so they can far outgrow the request.
 pub(crate) const MAX_COMMIT_BYTES: usize = 8 << 20;
 

@@ -6,7 +6,7 @@ use std::vec::Drain;
 use shardlog_wire::{ErrorCode, TopicId};
 
 use crate::cleanup::Cleanup;
-use crate::config::MAX_TEXT_BYTES;
+use crate::config::{MAX_PROTOCOLS, MAX_TEXT_BYTES};
 use crate::groups::{Groups, empty_group_bytes};
 use crate::record::encode_batch;
 use crate::writes::{Then, Write, Writes};
@@ -138,7 +138,9 @@ impl Coordinator {
             return Err(ErrorCode::InvalidSessionTimeout);
         }
         let names = join.protocols.iter().map(|protocol| &protocol.name).chain(&join.instance_id);
-        if names.chain([&join.protocol_type, &join.client_id]).any(|name| name.len() > MAX_TEXT_BYTES) {
+        if join.protocols.len() > MAX_PROTOCOLS
+            || names.chain([&join.protocol_type, &join.client_id]).any(|name| name.len() > MAX_TEXT_BYTES)
+        {
             return Err(ErrorCode::InvalidRequest);
         }
         if groups.get(id).is_none() && join.member_id.is_none() {

@@ -54,7 +54,7 @@ pub enum Request {
     /// Answered by [`Answer::Joined`] or [`Answer::MemberIdRequired`].
     Join(Join),
     /// Answered by [`Answer::Synced`].
-    Sync(Sync),
+    Sync(SyncGroup),
     /// Answered by [`Answer::Done`].
     Heartbeat(Caller),
     /// Answered by [`Answer::Each`] member. Generations are not looked at.
@@ -134,7 +134,7 @@ pub struct JoinedMember {
 }
 
 #[derive(Clone, Debug)]
-pub struct Sync {
+pub struct SyncGroup {
     pub caller: Caller,
     pub protocol_type: Option<Name>,
     pub protocol: Option<Name>,

@@ -31,7 +31,7 @@ pub use config::{Config, partition_for};
 pub use coordinator::{Coordinator, Topics};
 pub use event::{
     Answer, Caller, Commit, Effect, Event, Generation, Join, Joined, JoinedMember, Name, Now,
-    PartitionCommit, Protocol, Reply, Request, RequestId, Sync, Synced,
+    PartitionCommit, Protocol, Reply, Request, RequestId, SyncGroup, Synced,
 };
 pub use load::Loader;
 pub use offsets::CommittedOffset;

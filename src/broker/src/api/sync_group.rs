@@ -1,7 +1,7 @@
 //! SyncGroup. v3 adds static members, and v5 the protocol's type and name in both directions.
 
 use bytes::Bytes;
-use shardlog_coordinator::{Answer, Request, Sync};
+use shardlog_coordinator::{Answer, Request, SyncGroup};
 use shardlog_wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::Context;
@@ -21,12 +21,12 @@ pub async fn handle(cx: &Context, request: SyncGroupRequest) -> SyncGroupRespons
     }
 }
 
-fn sync_of(request: SyncGroupRequest) -> Sync {
+fn sync_of(request: SyncGroupRequest) -> SyncGroup {
     let assignments = request
         .assignments
         .iter()
         .map(|each| (name(&each.member_id), Bytes::copy_from_slice(&each.assignment)));
-    Sync {
+    SyncGroup {
         caller: caller(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: request.protocol_type.as_ref().map(name),
         protocol: request.protocol_name.as_ref().map(name),

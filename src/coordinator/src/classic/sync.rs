@@ -7,14 +7,19 @@ use shardlog_wire::ErrorCode;
 
 use super::{ClassicGroup, Phase, Saving};
 use crate::coordinator::Context;
-use crate::{Answer, Generation, Name, RequestId, Sync, Synced};
+use crate::{Answer, Generation, Name, RequestId, SyncGroup, Synced};
 
 /// What each member gets. Those left out get nothing.
 pub(super) type Assignment = BTreeMap<Name, Bytes>;
 
 impl ClassicGroup {
     /// On success the request has been answered or parked.
-    pub(crate) fn sync(&mut self, request: RequestId, sync: Sync, cx: &mut Context) -> Result<(), ErrorCode> {
+    pub(crate) fn sync(
+        &mut self,
+        request: RequestId,
+        sync: SyncGroup,
+        cx: &mut Context,
+    ) -> Result<(), ErrorCode> {
         let id = self.current_member(&sync.caller)?;
         let differs = |claimed: &Option<Name>, actual| claimed.is_some() && claimed != actual;
         if differs(&sync.protocol_type, &self.protocol_type) || differs(&sync.protocol, &self.protocol) {

@@ -49,7 +49,7 @@ fn a_group_cannot_outgrow_its_bytes_by_any_request() {
         assert_eq!(s.call(Request::Join(join)), Err(GroupMaxSizeReached));
     }
     let assignments = vec![(id_of(&leader), huge)];
-    let sync = Sync { caller: leader, protocol_type: None, protocol: None, assignments };
+    let sync = SyncGroup { caller: leader, protocol_type: None, protocol: None, assignments };
     assert_eq!(s.call(Request::Sync(sync)), Err(GroupMaxSizeReached));
     assert!(s.budget.used_bytes() < 10_000);
 }

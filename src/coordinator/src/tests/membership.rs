@@ -78,6 +78,7 @@ fn joins_that_do_not_fit_are_refused_and_disturb_nobody() {
         (Join { session_timeout: SECOND * 1800 + MILLI, ..consumer() }, InvalidSessionTimeout),
         (Join { protocol_type: "connect".into(), ..consumer() }, InconsistentGroupProtocol),
         (speaking(&["sticky"]), InconsistentGroupProtocol),
+        (speaking(&["range"; 101]), InvalidRequest),
         (speaking(&[]), InconsistentGroupProtocol),
         (Join { member_id: Some("stranger".into()), ..consumer() }, UnknownMemberId),
     ] {
@@ -222,7 +223,8 @@ fn an_assignment_that_a_new_member_overtakes_is_not_handed_out() {
 fn a_sync_must_agree_on_the_protocol() {
     let mut s = Scenario::new();
     let [caller] = s.assigning([consumer()]);
-    let sync = Sync { caller, protocol_type: None, protocol: Some("sticky".into()), assignments: Vec::new() };
+    let sync =
+        SyncGroup { caller, protocol_type: None, protocol: Some("sticky".into()), assignments: Vec::new() };
     assert_eq!(s.call(Request::Sync(sync)), Err(InconsistentGroupProtocol));
 }
 

@@ -199,7 +199,7 @@ impl Scenario {
         let share =
             |(member, text): &(&Caller, &str)| (id_of(member), Bytes::copy_from_slice(text.as_bytes()));
         let assignments = shares.iter().map(share).collect();
-        self.send(Request::Sync(Sync {
+        self.send(Request::Sync(SyncGroup {
             caller: caller.clone(),
             protocol_type: None,
             protocol: None,
