@@ -54,13 +54,14 @@ impl Client {
         client
     }
 
-    /// Waits until the coordinator has loaded the group.
+    /// Waits until the coordinator has loaded every group.
     fn reconnect(&mut self, broker: &Broker) {
         self.connection = broker.connect();
         let find = FindCoordinatorRequest::default().with_key(self.group.0.clone());
         wait_until("a coordinator", || self.connection.call_at(3, &find).error_code == 0);
-        let fetch = OffsetFetchRequest::default().with_group_id(self.group.clone());
-        wait_until("the group to load", || self.connection.call_at(7, &fetch).error_code == 0);
+        wait_until("the groups to load", || {
+            self.connection.call(&ListGroupsRequest::default()).error_code == 0
+        });
     }
 
     fn with_instance(self, id: &str) -> Self {
@@ -229,9 +230,8 @@ impl Client {
         let request = ListGroupsRequest::default()
             .with_states_filter(states.iter().map(|state| text(state)).collect())
             .with_types_filter(types.iter().map(|kind| text(kind)).collect());
-        let reply = wait_for("every group to load", || {
-            Some(self.connection.call(&request)).filter(|r| r.error_code == 0)
-        });
+        let reply = self.connection.call(&request);
+        assert_eq!(error(reply.error_code), None);
         let mut ids: Vec<_> = reply.groups.iter().map(|group| group.group_id.to_string()).collect();
         ids.sort();
         ids

@@ -198,6 +198,6 @@ fn a_flood_of_groups_is_refused_with_a_reason_and_others_carry_on() {
     });
     assert_eq!(refusal, Some(InvalidCommitOffsetSize));
     assert!((1e6..=1_048_576.0).contains(&broker.metrics().sum("shardlog_group_coordinator_bytes", &[])));
-    assert!(broker.output().contains("raise group.coordinator.max.bytes"));
+    wait_until("the warning", || broker.output().contains("raise group.coordinator.max.bytes"));
     assert_eq!((member.commit("orders", 2), member.heartbeat()), (None, None));
 }

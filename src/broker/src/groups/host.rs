@@ -50,7 +50,9 @@ enum State {
 enum LoadError {
     #[error("its log cannot be read ({0})")]
     Read(#[from] ErrorCode),
-    #[error("at offset {0}, {1}")]
+    #[error(
+        "at offset {0}, {1}; restore the partition from a backup, or delete the topic to start every group afresh"
+    )]
     Record(Offset, Malformed),
 }
 
