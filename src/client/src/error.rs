@@ -133,6 +133,11 @@ impl Error {
         }
     }
 
+    /// Retriable, for those who wait for a topic to be created.
+    pub(crate) fn may_pass(&self) -> bool {
+        self.is_retriable() || matches!(self, Self::UnknownTopic(_))
+    }
+
     pub(crate) fn refused(code: ErrorCode, subject: impl fmt::Display) -> Self {
         Self::Refused { subject: subject.to_string(), code, message: None }
     }

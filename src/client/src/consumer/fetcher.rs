@@ -212,7 +212,7 @@ impl Fetcher {
 
     /// Keeps an error that time may mend, and returns any other.
     fn tolerate(&mut self, error: Error) -> Result<()> {
-        if !error.is_retriable() && !matches!(error, Error::UnknownTopic(_)) {
+        if !error.may_pass() {
             return Err(error);
         }
         self.trouble = Some(error);

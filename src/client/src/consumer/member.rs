@@ -153,6 +153,9 @@ impl Member {
 
     async fn join(&mut self) -> Result<(Generation, Vec<TopicPartition>)> {
         let (coordinator, parked) = (Arc::clone(&self.coordinator), self.config.max_poll_interval);
+        if self.id.is_empty() {
+            self.check_topics().await?;
+        }
         let subscription = encode_subscription(&self.topics)?;
         let protocols = self.config.assignors.iter().map(|assignor| {
             JoinGroupRequestProtocol::default()
@@ -185,6 +188,13 @@ impl Member {
             Generation { id: joined.generation_id, member_id: self.id.clone() },
             decode_assignment(&synced.assignment)?,
         ))
+    }
+
+    /// Fails on a topic that waiting will not bring, such as one with an invalid name.
+    async fn check_topics(&self) -> Result<()> {
+        let metadata = self.coordinator.cluster.metadata(&Vec::from_iter(&self.topics)).await?;
+        let mut errors = metadata.topics.into_values().filter_map(Result::err);
+        errors.find(|error| !error.may_pass()).map_or(Ok(()), Err)
     }
 
     async fn share_out(&mut self, joined: &JoinGroupResponse) -> Result<Vec<SyncGroupRequestAssignment>> {

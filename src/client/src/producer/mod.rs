@@ -168,13 +168,12 @@ impl Producer {
     async fn look_up(&self, record: &Record<'_>) -> Result<()> {
         require(record.topic.len() <= i16::MAX as usize, "the topic's name is too long")?;
         let cluster = &self.shared.cluster;
-        // A topic that is being created does not exist for a moment.
-        let retriable = |error: &Error| error.is_retriable() || matches!(error, Error::UnknownTopic(_));
         let attempt = || async {
             cluster.describe(Some([record.topic].into()), true).await?.topic(record.topic).cloned()
         };
-        let found =
-            cluster.retry_while(retriable, self.shared.config.max_block, "looking up a topic", attempt).await;
+        let found = cluster
+            .retry_while(Error::may_pass, self.shared.config.max_block, "looking up a topic", attempt)
+            .await;
         if let Err(Error::TimedOut { .. }) = found {
             // `max_block` may be shorter than a round trip, so go on looking for the next send's sake.
             lock(&self.shared.buffer).want(record.topic);
