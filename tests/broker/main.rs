@@ -13,6 +13,8 @@ mod idempotence;
 mod long_polls;
 mod manual;
 mod metadata;
+mod own_cli;
+mod own_client;
 mod pipelining;
 mod produce;
 mod recovery;

@@ -6,3 +6,4 @@ pub mod drivers;
 
 mod bench;
 mod offsets_topic;
+mod own_client;
