@@ -9,15 +9,18 @@ use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, send};
 
-use crate::{Permit, task};
+use crate::{Permit, fs, ring, task};
 
 /// How much one connection sends before the shard's others get a turn.
 const TURN_BYTES: usize = 4 << 20;
+/// Ranges are in the page cache when they are queued. A slow reader's may be gone after this long.
+const STAYS_CACHED: Duration = Duration::from_secs(1);
 /// What an idle connection keeps of its buffer.
 const KEPT_BYTES: usize = 16 << 10;
 
@@ -88,7 +91,7 @@ impl Socket {
     /// Sends and empties `outbound`, calling `progressed` as it goes. After an error, or if this is
     /// cancelled, the peer has part of it, and the connection is of no further use.
     pub async fn send(&mut self, outbound: &mut Outbound, progressed: impl Fn()) -> io::Result<()> {
-        let (mut sent, mut this_turn) = (0, 0);
+        let (mut sent, mut this_turn, mut began) = (0, 0, None);
         while let Some((before, mut range)) = outbound.ranges.pop_front() {
             self.send_more(&outbound.bytes[sent..before]).await?;
             sent = before;
@@ -97,7 +100,9 @@ impl Socket {
                     task::next_turn().await;
                     this_turn = 0;
                 }
-                let count = self.send_some(&range).await?;
+                let is_stale = began.get_or_insert_with(Instant::now).elapsed() > STAYS_CACHED;
+                let most = if is_stale { reload(&range).await } else { TURN_BYTES };
+                let count = self.send_some(&range, most).await?;
                 (range.position, range.len) = (range.position + count as u64, range.len - count);
                 this_turn += count;
                 progressed();
@@ -117,13 +122,13 @@ impl Socket {
         self.stream.write_all(&bytes[sent..]).await
     }
 
-    async fn send_some(&mut self, range: &FileRange) -> io::Result<usize> {
+    async fn send_some(&mut self, range: &FileRange, most: usize) -> io::Result<usize> {
         let mut position = range.position as i64;
         match nix::sys::sendfile::sendfile(
             self.descriptor(),
             &range.file,
             Some(&mut position),
-            range.len.min(TURN_BYTES),
+            range.len.min(most),
         ) {
             // The peer has been told the length already.
             Ok(0) => {
@@ -139,6 +144,20 @@ impl Socket {
             Err(errno) => Err(errno.into()),
         }
     }
+}
+
+/// Has the start of a range read in again if need be, and returns how much that is.
+async fn reload(range: &FileRange) -> usize {
+    const CHUNK_BYTES: usize = 128 << 10;
+    let len = range.len.min(CHUNK_BYTES);
+    // Some file systems never say that a range is cached, so this gives up in the end.
+    for wait_ms in
+        [1, 2, 4, 8, 16].into_iter().take_while(|_| !fs::is_cached(&range.file, range.position, len))
+    {
+        drop(ring::read_ahead(range.file.clone(), range.position, len as u32).await);
+        task::sleep(Duration::from_millis(wait_ms)).await;
+    }
+    len
 }
 
 #[cfg(test)]

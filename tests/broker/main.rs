@@ -7,6 +7,7 @@ mod compaction;
 mod configs;
 mod fetch;
 mod fetch_sessions;
+mod greedy_clients;
 mod groups;
 mod http;
 mod idempotence;

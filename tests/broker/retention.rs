@@ -40,18 +40,16 @@ fn delete_records(
 
 #[test]
 fn wholly_expired_segments_go_and_their_files_with_them() {
-    let broker = eager_broker();
+    let mut broker = eager_broker();
     let mut connection = broker.connect();
-    let topic = connection.create_topic(
-        "aged",
-        1,
-        &[SMALL_SEGMENTS, ("retention.bytes", "-1"), ("retention.ms", "3600000")],
-    );
+    let topic = connection.create_topic("aged", 1, &[SMALL_SEGMENTS]);
     let kept = connection.create_topic("kept", 1, &[SMALL_SEGMENTS, ("retention.ms", "-1")]);
     for timestamp in [now_ms() - 7_200_000; 6].into_iter().chain([now_ms(); 4]) {
         connection.append(&topic, 0, &large(timestamp));
         connection.append(&kept, 0, &large(timestamp));
     }
+    broker.set("log.retention.hours", 1).restart();
+    let mut connection = broker.connect();
     wait_until("the old records are gone", || connection.start_offset(&topic, 0) == 6);
     wait_until("their files are gone", || {
         segments(&broker, &topic) == [6, 9] && broker.partition_files("aged", 0, "deleted").is_empty()

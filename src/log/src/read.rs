@@ -17,6 +17,9 @@ use crate::{DiskFile, Error, Log, Mark};
 /// Covers the batches between two index entries at the default interval.
 const WINDOW_BYTES: u64 = 4096 + HEADER_BYTES as u64;
 
+/// With a sparser index than usual, a longer walk to the first batch is left to a job that may wait.
+const QUICK_READS: usize = 32;
+
 /// Whether a job may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -92,8 +95,14 @@ impl Log {
 
 impl Read {
     pub fn run(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
-        let mut window =
-            Window { read: self, file: self.files.file(wait)?, wait, position: 0, bytes: Vec::new() };
+        let mut window = Window {
+            read: self,
+            file: self.files.file(wait)?,
+            wait,
+            position: 0,
+            bytes: Vec::new(),
+            reads: 0,
+        };
         let mut position = match &self.start {
             Start::At(position) => *position,
             Start::Indexed(index) => index.position(self.offset, wait)?,
@@ -132,6 +141,7 @@ struct Window<'a> {
     wait: Wait,
     position: u64,
     bytes: Vec<u8>,
+    reads: usize,
 }
 
 impl Window<'_> {
@@ -142,9 +152,10 @@ impl Window<'_> {
             return Err(self.damaged(position, "a batch is cut short"));
         }
         if position < self.position || position + len as u64 > self.position + self.bytes.len() as u64 {
-            self.position = position;
+            (self.position, self.reads) = (position, self.reads + 1);
             self.bytes.resize(len.max(ahead.min(left) as usize), 0);
             let outcome = match self.wait {
+                Wait::No if self.reads > QUICK_READS => return Err(Error::WouldBlock),
                 Wait::No => self.file.read_cached_at(&mut self.bytes, position),
                 Wait::Yes => self.file.read_at(&mut self.bytes, position),
             };

@@ -156,7 +156,10 @@ impl Segment {
     #[inline]
     pub fn track(&mut self, header: &BatchHeader, interval_bytes: u64) {
         let summary = &mut self.summary;
-        if header.max_timestamp > summary.newest.map_or(-1, |(timestamp, _)| timestamp) {
+        // A batch that compaction emptied keeps the timestamp of records that are gone.
+        if header.record_count > 0
+            && header.max_timestamp > summary.newest.map_or(-1, |(timestamp, _)| timestamp)
+        {
             summary.newest = Some((header.max_timestamp, header.last_offset()));
             summary.first_timestamp.get_or_insert(header.max_timestamp);
         }

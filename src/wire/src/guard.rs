@@ -135,10 +135,11 @@ impl ByteBuf for Trial<'_> {
         Bytes::copy_from_slice(&self.rest[range])
     }
 
-    /// The trial needs no contents.
+    /// The trial needs no contents. Kafka allows a string 32,767 bytes, so in place of more it shows
+    /// what is not text: byte strings pass, and strings fail.
     fn get_bytes(&mut self, size: usize) -> Bytes {
         self.advance(size);
-        Bytes::new()
+        Bytes::from_static(if size > i16::MAX as usize { b"\xff" } else { b"" })
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
@@ -195,6 +196,15 @@ mod tests {
         for version in [7, 9] {
             let error = decode::<MetadataRequest>(encoded(&request, version), version).unwrap_err();
             assert_eq!(error.to_string(), "more than 500000 fields");
+        }
+    }
+
+    #[test]
+    fn a_compact_string_is_no_longer_than_any_other() {
+        for (len, accepted) in [(32_767, true), (32_768, false)] {
+            let topic = MetadataRequestTopic::default().with_name(Some(TopicName("x".repeat(len).into())));
+            let request = encoded(&MetadataRequest::default().with_topics(Some(vec![topic])), 9);
+            assert_eq!(decode::<MetadataRequest>(request, 9).is_ok(), accepted);
         }
     }
 

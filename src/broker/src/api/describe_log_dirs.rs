@@ -10,6 +10,7 @@ use shardlog_wire::messages::describe_log_dirs_response::{
 use shardlog_wire::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
 use super::Context;
+use crate::plane::significant;
 use crate::shard::Replica;
 
 pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
@@ -17,7 +18,7 @@ pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLo
     let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
         topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|&index| (topic.topic.as_str(), index)))
+            .flat_map(|topic| topic.partitions.iter().map(|&index| (significant(&topic.topic), index)))
             .collect()
     });
     let describe = |replica: &mut Replica| {

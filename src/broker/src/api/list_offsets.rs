@@ -13,6 +13,7 @@ use shardlog_wire::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
 
 use super::Context;
+use crate::plane::significant;
 use crate::shard::{Replica, Shard};
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
         request
             .topics
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|wanted| (topic.name.as_str(), wanted)))
+            .flat_map(|topic| topic.partitions.iter().map(|wanted| (significant(&topic.name), wanted)))
     };
     let mut mentions = HashMap::default();
     all().for_each(|(name, wanted)| *mentions.entry((name, wanted.partition_index)).or_insert(0) += 1);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use shardlog_shards::{Buffer, Socket};
+use shardlog_shards::{Budget, Buffer, Permit, Socket};
 use shardlog_wire::Malformed;
 use shardlog_wire::frame::frame_len;
 
@@ -21,6 +21,8 @@ const SMALL_FRAME_BYTES: usize = READ_BYTES / 2;
 const HUGE_FRAME_BYTES: usize = 2 << 20;
 /// A large frame gets this long for each so many bytes.
 const PATIENCE: (Duration, usize) = (Duration::from_secs(10), 128 << 10);
+/// And this long in all: twice the clients' default timeout for a request.
+const LONGEST_FRAME: Duration = Duration::from_secs(60);
 
 pub(super) struct Input {
     max_frame_bytes: usize,
@@ -35,6 +37,7 @@ struct LargeFrame {
     deadline: Instant,
     /// How much had arrived when that was set.
     milestone: usize,
+    last_deadline: Instant,
 }
 
 impl Input {
@@ -74,29 +77,35 @@ impl Input {
     /// When the frame that is arriving has taken too long.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.large.as_ref().map(|large| large.deadline)
+        self.large.as_ref().map(|large| large.deadline.min(large.last_deadline))
     }
 
-    /// Gets ready for [`poll_fill`](Self::poll_fill), when no whole frame is left.
-    pub async fn prepare(&mut self, shard: &Shard) -> Result<(), Malformed> {
-        let Some(len) = frame_len(&self.unread, self.max_frame_bytes)?.filter(|&len| len > SMALL_FRAME_BYTES)
-        else {
-            self.unshare();
-            return Ok(());
-        };
-        let budget = if len > HUGE_FRAME_BYTES { &shard.resources.huge_frames } else { &shard.frames };
-        let permit = match budget.try_take(len) {
-            Some(permit) => permit,
-            None => {
-                self.unshare();
-                budget.take(len).await
-            }
-        };
-        let mut buffer = Buffer::new(len, Some(permit));
+    /// Gets ready for [`poll_fill`](Self::poll_fill), when no whole frame is left. If it returns a
+    /// length, [`wait_for_buffer`](Self::wait_for_buffer) comes first.
+    #[inline]
+    pub fn prepare(&mut self, shard: &Shard) -> Result<Option<usize>, Malformed> {
+        // Announcing a length costs a client nothing, so that alone reserves nothing.
+        let large =
+            frame_len(&self.unread, self.max_frame_bytes)?.filter(|_| self.unread.len() >= SMALL_FRAME_BYTES);
+        if let Some(len) = large
+            && let Some(permit) = budget(shard, len).try_take(len)
+        {
+            self.begin_large(len, permit);
+            return Ok(None);
+        }
+        self.unshare();
+        Ok(large)
+    }
+
+    pub async fn wait_for_buffer(&mut self, shard: &Shard, len: usize) {
+        self.begin_large(len, budget(shard, len).take(len).await);
+    }
+
+    fn begin_large(&mut self, len: usize, permit: Permit) {
+        let (mut buffer, now) = (Buffer::new(len, Some(permit)), Instant::now());
         buffer.push(&std::mem::take(&mut self.unread));
-        self.large =
-            Some(LargeFrame { milestone: buffer.filled(), buffer, deadline: Instant::now() + PATIENCE.0 });
-        Ok(())
+        let (deadline, last_deadline) = (now + PATIENCE.0, now + LONGEST_FRAME);
+        self.large = Some(LargeFrame { milestone: buffer.filled(), buffer, deadline, last_deadline });
     }
 
     /// Reads once. Returns how many bytes came.
@@ -124,7 +133,7 @@ impl Input {
         Poll::Ready(if count == 0 { Err(Closed::ByPeer) } else { Ok(count) })
     }
 
-    /// Ready when the peer has gone. Reads on to find that out, as long as little is unread.
+    /// Ready when the peer has gone, or has sent so much more that reading on to find out must stop.
     pub fn poll_hangup(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<()> {
         while self.unread.len() < SMALL_FRAME_BYTES {
             if ready!(self.poll_fill(cx, socket)).is_err() {
@@ -132,6 +141,10 @@ impl Input {
             }
             self.unshare();
         }
-        Poll::Pending
+        Poll::Ready(())
     }
+}
+
+fn budget(shard: &Shard, frame_bytes: usize) -> &Budget {
+    if frame_bytes > HUGE_FRAME_BYTES { &shard.resources.huge_frames } else { &shard.frames }
 }

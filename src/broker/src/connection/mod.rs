@@ -29,6 +29,9 @@ const TURN_BYTES: usize = 256 << 10;
 /// What any request but Produce counts for towards that.
 const REQUEST_COST: usize = 8 << 10;
 
+/// A reply with more bytes in memory than this counts against a budget, and gets this long to leave.
+const LARGE_REPLY: (usize, Duration) = (2 << 20, Duration::from_secs(30));
+
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Closed {
@@ -40,6 +43,8 @@ pub(crate) enum Closed {
     Expired,
     #[error("{0}")]
     Malformed(#[from] Malformed),
+    #[error("there is no memory for a reply of {0} bytes, as other clients are not reading theirs")]
+    NoMemory(usize),
     /// The only way to tell such a producer to refresh its metadata.
     #[error("a batch sent with acks=0 failed with {0}")]
     Unacknowledged(ErrorCode),
@@ -82,7 +87,7 @@ pub(crate) fn serve(shard: &Rc<Shard>, stream: TcpStream, session: Session) {
                 shard.counters.borrow_mut().connections_moved += 1;
                 shard.peers.post(to, move |shard| serve(shard, stream, session));
             }
-            Err(why @ (Closed::Malformed(_) | Closed::Unacknowledged(_))) => {
+            Err(why @ (Closed::Malformed(_) | Closed::Unacknowledged(_) | Closed::NoMemory(_))) => {
                 shard.complain(format_args!("closed the connection from {peer}: {why}"));
             }
             Err(why) => tracing::debug!("the connection from {peer} ended: {why}"),
@@ -146,7 +151,7 @@ impl Connection<'_> {
                 if head.api != ApiKey::Produce {
                     self.drain().await?;
                     self.answer(len).await?;
-                } else if self.pipeline.has_room(self.link) && self.shard.admits_appends() {
+                } else if self.pipeline.has_room(self.link) && self.shard.admits_appends(self.link) {
                     let request = (head.response_head(), unread, message);
                     self.pipeline.submit(
                         self.shard,
@@ -173,7 +178,11 @@ impl Connection<'_> {
     /// Waits for more bytes, sending replies as they become ready.
     async fn receive(&mut self, now: Instant) -> Result<(), Closed> {
         self.link.deadline.set(self.idle_deadline(now));
-        self.session.input.prepare(self.shard).await?;
+        if let Some(len) = self.session.input.prepare(self.shard)? {
+            // The wait for memory may be long, and must not hold up acknowledgements.
+            self.drain().await?;
+            self.session.input.wait_for_buffer(self.shard, len).await;
+        }
         loop {
             self.flush().await?;
             self.take_turns().await;
@@ -216,11 +225,22 @@ impl Connection<'_> {
             let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
             let len = self.out.len();
             extend();
+            let _memory = self.afford_reply()?;
             self.socket.send(&mut self.out, extend).await?;
             self.shard.counters.borrow_mut().sent_bytes += len as u64;
             self.this_turn += len;
         }
         collected
+    }
+
+    /// A client that does not read must not make the broker hold a large reply for long, nor many.
+    fn afford_reply(&self) -> Result<Option<Permit>, Closed> {
+        let len = self.out.bytes.len();
+        if len <= LARGE_REPLY.0 {
+            return Ok(None);
+        }
+        self.link.deadline.set(Some(Instant::now() + LARGE_REPLY.1));
+        self.shard.resources.large_replies.try_take(len).map(Some).ok_or(Closed::NoMemory(len))
     }
 
     /// Answers every Produce request that is under way.
@@ -237,7 +257,7 @@ impl Connection<'_> {
     /// Waits a step for this connection's own appends, or else for the shard's or the disk's.
     async fn make_room(&mut self) -> Result<(), Closed> {
         self.flush().await?;
-        if self.pipeline.has_room(self.link) && self.shard.admits_appends() {
+        if self.pipeline.has_room(self.link) && self.shard.admits_appends(self.link) {
             return Ok(());
         }
         self.link.deadline.set(None);

@@ -18,7 +18,7 @@ pub(crate) use log_dirs::Opened;
 pub(crate) use resources::Resources;
 use shardlog_cluster::{ControllerHandle, Image, PartitionId};
 use shardlog_shards::{ShardId, Shards, StartError, host};
-pub(crate) use view::{Route, View};
+pub(crate) use view::{MAX_NAME_BYTES, Route, View, significant};
 
 use crate::config::Config;
 use crate::connection::{self, Session};

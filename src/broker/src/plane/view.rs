@@ -112,7 +112,7 @@ impl View {
     }
 
     pub fn route(&self, name: &str) -> Option<&Arc<Route>> {
-        self.by_name.get(name)
+        self.by_name.get(significant(name))
     }
 
     pub fn route_by_id(&self, id: TopicId) -> Option<&Arc<Route>> {
@@ -123,4 +123,13 @@ impl View {
     pub fn locate(&self, topic: &str, index: i32) -> Result<(PartitionId, ShardId), ErrorCode> {
         self.route(topic).ok_or(ErrorCode::UnknownTopicOrPartition)?.locate(index)
     }
+}
+
+/// No topic has a longer name.
+pub(crate) const MAX_NAME_BYTES: usize = 249;
+
+/// Enough of a name to tell it from every topic's. A request may name a topic once and have it
+/// hashed for each of its partitions.
+pub(crate) fn significant(name: &str) -> &str {
+    &name[..name.ceil_char_boundary(MAX_NAME_BYTES + 1)]
 }

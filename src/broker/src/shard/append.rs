@@ -6,21 +6,25 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::{ShardId, task};
-use shardlog_wire::batch::{Accepted, Rejection, Rules, validate};
+use shardlog_wire::batch::{Accepted, Batch, Rejection, Rules, validate};
 use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
 use shardlog_wire::produce::{Refusal, Stored};
 use shardlog_wire::{Compression, ErrorCode, now_ms};
 
+use super::write::Writing;
 use super::{Link, Outcome, Replica, Shard, Ticket};
 
 /// A batch that decompresses to more would stall the shard, and is checked on another thread.
 const INLINE_PLAIN_BYTES: usize = 2 << 20;
 /// So is one that must be compressed above this level.
 const INLINE_LEVEL: i32 = 6;
+/// So are all that need a codec, once a turn has decompressed and compressed this much.
+const TURN_PLAIN_BYTES: usize = 8 << 20;
 /// The memory that an append takes besides its batch, roughly.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -53,22 +57,33 @@ pub(super) struct State {
     /// Of the appends from this shard's connections that have no outcome yet.
     in_flight_bytes: Cell<usize>,
     scratch: RefCell<Vec<u8>>,
+    pub turn_plain_bytes: Cell<usize>,
 }
 
 impl State {
     pub fn new(shards: usize) -> Self {
         let outgoing = RefCell::new((0..shards).map(|_| Outgoing::default()).collect());
-        Self { outgoing, in_flight_bytes: Cell::new(0), scratch: RefCell::default() }
+        Self {
+            outgoing,
+            in_flight_bytes: Cell::new(0),
+            scratch: RefCell::default(),
+            turn_plain_bytes: Cell::new(0),
+        }
     }
 }
 
 impl Shard {
-    /// Whether connections may submit more. Only Produce waits for this, so the requests that would
-    /// relieve it never do.
+    /// Whether a connection may submit more. Only Produce waits for this, so the requests that would
+    /// relieve it never do. One that has nothing under way need not wait for the others' batches.
     #[inline]
-    pub fn admits_appends(&self) -> bool {
-        self.appends.in_flight_bytes.get() < self.resources.request_bytes_per_shard
-            && self.resources.congested_shards.load(Ordering::Relaxed) == 0
+    pub fn admits_appends(&self, link: &Link) -> bool {
+        (self.appends.in_flight_bytes.get() < self.resources.request_bytes_per_shard || link.len() == 0)
+            && !self.is_congested()
+    }
+
+    #[inline]
+    fn is_congested(&self) -> bool {
+        self.resources.congested_shards.load(Ordering::Relaxed) > 0
     }
 
     /// Starts an append, whose outcome takes the link's next place. Those submitted here for one
@@ -156,11 +171,28 @@ impl Shard {
     #[inline]
     fn append_now(&self, replica: &mut Replica, append: Append, now_ms: i64) -> Option<Append> {
         let (rules, max_plain_bytes) = rules_for(replica, append.sender);
-        if rules.compression_level > Some(INLINE_LEVEL) && rules.compression != Some(Compression::Lz4) {
+        let (spent, sent_in) = (&self.appends.turn_plain_bytes, sent_codec(&append.records));
+        let recodes = rules.compression.is_some_and(|stored_in| stored_in != sent_in);
+        let is_slow =
+            rules.compression_level > Some(INLINE_LEVEL) && rules.compression != Some(Compression::Lz4);
+        // No budget counts what a batch grows by, so those that may grow must not pile up unwritten.
+        if recodes && (is_slow || replica.writing == Writing::Preparing)
+            || (recodes || sent_in != Compression::None) && spent.get() >= TURN_PLAIN_BYTES
+        {
             return Some(append);
         }
         let scratch = &mut self.appends.scratch.borrow_mut();
-        match validate(&append.records, &rules, now_ms, scratch, max_plain_bytes.min(INLINE_PLAIN_BYTES)) {
+        scratch.clear();
+        let checked =
+            validate(&append.records, &rules, now_ms, scratch, max_plain_bytes.min(INLINE_PLAIN_BYTES));
+        if recodes || sent_in != Compression::None {
+            // A failure may have come after any amount of work.
+            let plain_bytes =
+                if checked.is_ok() { scratch.len().max(append.records.len()) } else { INLINE_PLAIN_BYTES };
+            spent.update(|bytes| bytes + plain_bytes);
+            self.writes.turn_ends.raise();
+        }
+        match checked {
             Err(rejection) if rejection.over_decompression_limit && max_plain_bytes > INLINE_PLAIN_BYTES => {
                 return Some(append);
             }
@@ -174,6 +206,11 @@ impl Shard {
             replica.held.front().map(|append| (append.records.clone(), rules_for(replica, append.sender)))
         };
         while let Ok(Some((records, (rules, max_plain_bytes)))) = self.with_replica(id, first) {
+            while self.is_congested()
+                || self.with_replica(id, |replica| replica.writing == Writing::Preparing) == Ok(true)
+            {
+                task::sleep(Duration::from_millis(1)).await;
+            }
             let check = move || validate(&records, &rules, now_ms(), &mut Vec::new(), max_plain_bytes);
             let checked = self.resources.batch_pool.run(check).await;
             _ = self.with_replica(id, |replica| {
@@ -240,4 +277,10 @@ fn rules_for(replica: &Replica, sender: Sender) -> (Rules, usize) {
         Sender::Coordinator => Rules { compression: route.rules.compression, ..Rules::default() },
     };
     (rules, route.config.max_decompressed_message_bytes.min(MAX_DECOMPRESSED_BYTES))
+}
+
+/// As far as that can be told before the batch is checked.
+#[inline]
+fn sent_codec(records: &[u8]) -> Compression {
+    Batch::parse(records).ok().flatten().and_then(|batch| batch.header.compression().ok()).unwrap_or_default()
 }

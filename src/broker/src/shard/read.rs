@@ -15,8 +15,8 @@ use super::{Replica, Shard};
 
 /// Fewer bytes are cheaper to copy into the reply than to send from the file.
 const COPY_BELOW: usize = 16 << 10;
-/// The most that one shard copies into one reply.
-const COPIED_BYTES: usize = 1 << 20;
+/// The most that the shards together copy into one reply.
+const COPIED_BYTES: usize = 3 << 19;
 /// How many partitions a fetch reads before the shard's other work gets a turn.
 const WANTS_PER_TURN: usize = 512;
 
@@ -224,7 +224,7 @@ impl Shard {
     async fn try_read(&self, query: &Query) -> Option<Vec<Part>> {
         let mut room = Room {
             bytes: query.max_bytes,
-            copied_bytes: COPIED_BYTES,
+            copied_bytes: COPIED_BYTES / self.peers.ids().len(),
             is_empty: true,
             ranges: self.reads.ranges.clone(),
         };

@@ -49,6 +49,7 @@ impl Shard {
     pub(super) async fn end_turns(self: Rc<Self>) {
         loop {
             self.writes.turn_ends.wait().await;
+            self.appends.turn_plain_bytes.set(0);
             self.send_outgoing();
             self.write_queued();
             self.send_outgoing();

@@ -91,6 +91,19 @@ fn a_producers_last_batch_stays_even_when_empty() {
 }
 
 #[test]
+fn a_lookup_by_time_passes_over_emptied_batches() {
+    let mut rig = Rig::new(LogConfig { segment_bytes: 100, ..compacted() });
+    for (id, now_ms) in [(1, 900), (2, 900), (3, 500)] {
+        rig.now_ms = now_ms;
+        rig.queue(&[("a", Some("value"))], producer(id, 0, 0)).unwrap();
+    }
+    rig.write().and_then(|()| rig.roll()).unwrap();
+    rig.compact(PLENTY).unwrap();
+    assert_eq!(rig.log.find_time(100).unwrap().run().unwrap().unwrap().offset, Offset(2));
+    assert_eq!(rig.log.find_newest().unwrap().run().unwrap().unwrap().offset, Offset(2));
+}
+
+#[test]
 fn the_lags_hold_compaction_back_and_force_it() {
     let lags = LogConfig { min_compaction_lag_ms: 100, max_compaction_lag_ms: 200, ..compacted() };
     let mut rig = Rig::new(LogConfig { min_cleanable_dirty_ratio: 0.9, ..lags });

@@ -3,6 +3,7 @@
 //! A session belongs to its connection, so it needs no lock, moves with it and ends with it. A client
 //! that reconnects is told that its session is gone, and starts another.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -11,20 +12,27 @@ use shardlog_wire::fetch::{Bounds, FIRST_WITH_TOPIC_IDS};
 use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
-use crate::plane::Resources;
+use crate::plane::{MAX_NAME_BYTES, Resources, significant};
 use crate::shard::Part;
 
 const NO_SESSION: i32 = 0;
 /// The epochs of the full fetches that start a session, and that want none.
 const INITIAL_EPOCH: i32 = 0;
 const FINAL_EPOCH: i32 = -1;
-/// No topic has a longer name.
-const MAX_NAME_BYTES: usize = 249;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum TopicKey {
     Name(Arc<str>),
     Id(TopicId),
+}
+
+impl Hash for TopicKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Name(name) => (name.len(), significant(name)).hash(state),
+            Self::Id(id) => id.hash(state),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
