@@ -12,7 +12,7 @@ use super::output::Format;
 const EXAMPLES: &str = "\
 Examples:
   shardlog config describe --topic orders --all
-  shardlog config alter --topic orders --add-config 'retention.ms=3600000,cleanup.policy=[compact,delete]'
+  shardlog config alter --topic orders --add-config 'segment.ms=60000,cleanup.policy=[compact,delete]'
   shardlog config alter --broker-defaults --add-config log.retention.ms=86400000
   shardlog config alter --entity-type brokers --entity-name 1 --delete-config message.max.bytes";
 

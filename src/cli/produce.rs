@@ -194,14 +194,13 @@ impl Produce {
         for (key, value) in [("acks", &self.acks), ("compression.type", &self.compression_codec)] {
             value.iter().try_for_each(|value| config.set(key, value))?;
         }
-        let mut timeout_given = false;
-        self.connection.apply(|key, value| {
-            timeout_given |= key == "delivery.timeout.ms";
-            config.set(key, value)
-        })?;
-        if !timeout_given {
-            config.delivery_timeout = config.linger.saturating_add(config.client.request_timeout);
-        }
+        self.connection.apply(|key, value| config.set(key, value))?;
+        // A dead broker should show within seconds. A batch's time includes its wait in the buffer, so
+        // that must be short enough for a slow link to drain in that time.
+        config.delivery_timeout = config.linger.saturating_add(config.client.request_timeout);
+        config.buffer_memory = config.max_request_size.max(config.batch_size).saturating_mul(4).max(4 << 20);
+        // Again, since both follow from the properties and yield to them.
+        self.connection.apply(|key, value| config.set(key, value))?;
         Ok(config)
     }
 
