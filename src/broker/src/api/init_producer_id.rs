@@ -12,7 +12,7 @@ pub async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProduce
             Err(ErrorCode::InvalidRequest)
         }
         Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
-        // There are no transactions. Clients give up on this error, where they would retry others for ever.
+        // There are no transactions, so the error is one that says not to retry.
         Some(_) => Err(ErrorCode::UnsupportedVersion),
         None => cx.controller.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress),
     };

@@ -300,6 +300,16 @@ async fn a_change_leaves_other_topics_and_earlier_images_as_they_were() {
 }
 
 #[tokio::test]
+async fn the_offsets_topic_cannot_grow() {
+    let story = async |node: &Node| {
+        node.create(topic(crate::OFFSETS_TOPIC, 2)).await.unwrap();
+        let growth = Growth { name: crate::OFFSETS_TOPIC.into(), count: 3, assignments: None };
+        node.controller.grow_topics(vec![growth], Commit).await.remove(0).unwrap_err().code
+    };
+    assert_eq!(Cluster::new().run(story).await, ErrorCode::InvalidTopicException);
+}
+
+#[tokio::test]
 async fn lists_are_edited_from_their_default_and_a_bad_edit_changes_nothing() {
     let story = async |node: &Node| {
         node.create(topic("t", 1)).await.unwrap();
