@@ -94,7 +94,7 @@ fn a_directory_in_use_is_refused_and_its_broker_is_unharmed() {
 fn a_foreign_directory_is_refused_and_left_as_it_was() {
     for (file, contents, complaint) in [
         ("data/meta.properties", "version=1", "written by Apache Kafka"),
-        ("data/photos-0/cat.jpg", "", "is not shardlog's: it holds photos-0"),
+        ("data/photos\n-0/cat.jpg", "", "is not shardlog's: it holds photos"),
         ("data/shardlog.properties", "format.version=2", "run a newer shardlog"),
         ("data/shardlog.properties", "format.version=1\ncluster.id=c\nnode.id=5", "set node.id=5"),
         ("data/shardlog.properties", "", "damaged"),

@@ -11,7 +11,7 @@ use shardlog_cluster::store::{EmbeddedStore, StoreError};
 use shardlog_cluster::{ControllerService, Endpoint, Image, Policy, Registration};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Address, Config};
+use crate::config::{Address, Config, one_line};
 use crate::data_dir::{DataDirError, DataDirs};
 use crate::http;
 use crate::listen::{Acceptor, BindError, SocketOptions};
@@ -23,8 +23,8 @@ const HTTP_OPTIONS: SocketOptions =
 
 /// Why a broker did not start, or had to stop: one line, with the remedy.
 #[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct ServeError(#[from] Cause);
+#[error("{}", one_line(.0))]
+pub struct ServeError(Cause);
 
 #[derive(Debug, thiserror::Error)]
 enum Cause {
@@ -61,8 +61,9 @@ pub fn serve(config: Config, on_ready: impl FnOnce(&Ready)) -> Result<(), ServeE
     }
     shardlog_shards::host::survive_file_size_limit();
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().thread_name("store").build().map_err(Cause::Control)?;
-    Ok(runtime.block_on(run(Arc::new(config), on_ready))?)
+    let runtime =
+        runtime.enable_all().thread_name("store").build().map_err(Cause::Control).map_err(ServeError)?;
+    runtime.block_on(run(Arc::new(config), on_ready)).map_err(ServeError)
 }
 
 async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), Cause> {

@@ -25,8 +25,13 @@ pub enum ConfigError {
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("{}, {cause}", file.display())]
     Malformed { file: PathBuf, cause: properties::BadEscape },
-    #[error("{}", .0.0.replace(char::is_control, "\u{fffd}"))]
+    #[error("{}", one_line(.0))]
     Invalid(InvalidConfig),
+}
+
+/// Errors quote values and file names, which may hold line breaks.
+pub(crate) fn one_line(error: &impl ToString) -> String {
+    error.to_string().replace(char::is_control, "\u{fffd}")
 }
 
 /// Each field is the key of much the same name; `docs/configuration.md` describes them.
