@@ -1,7 +1,7 @@
 //! A bad batch gets Kafka's error code and is not stored.
 
 use bytes::Bytes;
-use shardlog_harness::ResponseError::{CorruptMessage, InvalidRecord};
+use shardlog_harness::ResponseError::{CorruptMessage, InvalidRecord, InvalidTimestamp};
 use shardlog_harness::{Batch, Broker, Codec, Connection, ResponseError, Topic, error, request};
 
 fn good() -> Batch {
@@ -37,6 +37,11 @@ fn each_kind_of_bad_batch_gets_its_error() {
         ("an old magic", Batch { magic: 1, ..good() }.encode(), InvalidRecord),
         ("a base offset", edited(&bytes, |b| b[7] = 5), InvalidRecord),
         ("a control batch", Batch { flags: Batch::CONTROL, ..good() }.encode(), InvalidRecord),
+        (
+            "the broker's own flag",
+            Batch { flags: Batch::LOG_APPEND_TIME, ..good() }.encode(),
+            InvalidTimestamp,
+        ),
         ("no records", Batch::new([]).encode(), InvalidRecord),
         ("a count beside the offset range", Batch { last_offset_delta: 7, ..good() }.encode(), InvalidRecord),
         (

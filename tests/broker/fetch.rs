@@ -121,6 +121,7 @@ fn records_that_left_the_page_cache_are_read_from_disk() {
         let mut connection = broker.connect();
         assert_eq!(offsets(&connection.call(&request::fetch(&topic, [(0, 123)]).with_max_bytes(1))), [[123]]);
         assert!(connection.read_values(&topic, 0) == values);
+        assert!(broker.metrics().sum("shardlog_shard_cold_reads_total", &[]) > 0.0);
     }
 }
 

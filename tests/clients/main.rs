@@ -2,8 +2,10 @@
 //!
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
-pub mod drivers;
-
 mod bench;
+mod drivers;
+mod group_members;
+mod kafka_tools;
 mod offsets_topic;
 mod own_client;
+mod round_trips;
