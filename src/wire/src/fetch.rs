@@ -9,7 +9,6 @@ use crate::{ErrorCode, LeaderEpoch, Offset, TopicId};
 const FIRST_FLEXIBLE: i16 = 12;
 /// From here on, topics are named by their ids.
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
-pub const FIRST_WITH_ZSTD: i16 = 10;
 
 /// A partition's bounds, as a fetch reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -111,6 +111,13 @@ impl FromStr for TopicId {
     }
 }
 
+impl LeaderEpoch {
+    /// The `current_leader_epoch` of ListOffsets and OffsetForLeaderEpoch, where only -1 skips the check.
+    pub fn from_claim(wire: i32) -> Option<Self> {
+        (wire != -1).then_some(Self(wire))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

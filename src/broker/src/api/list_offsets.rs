@@ -48,7 +48,7 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
             _ => return Err(ErrorCode::UnsupportedVersion),
         };
         let (id, owner) = view.locate(name, wanted.partition_index)?;
-        Ok((id, owner, (question, LeaderEpoch::from_wire(wanted.current_leader_epoch))))
+        Ok((id, owner, (question, LeaderEpoch::from_claim(wanted.current_leader_epoch))))
     });
     let mut answers = cx.shard.ask_owners(questions.collect(), look_up).await.into_iter();
 

@@ -31,7 +31,8 @@ pub async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse 
         }
         Some(wanted) => chosen_topics(cx, wanted, request.allow_auto_topic_creation).await,
     };
-    for topic in &mut topics {
+    // An unknown id names nothing that could be authorized.
+    for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
         topic.topic_authorized_operations =
             operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     }

@@ -17,7 +17,14 @@ pub async fn handle(cx: &Context, request: OffsetForLeaderEpochRequest) -> Offse
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.topic, wanted)));
     let questions = all.map(|(name, wanted)| {
         let (id, owner) = view.locate(name, wanted.partition)?;
-        Ok((id, owner, [wanted.current_leader_epoch, wanted.leader_epoch].map(LeaderEpoch::from_wire)))
+        Ok((
+            id,
+            owner,
+            [
+                LeaderEpoch::from_claim(wanted.current_leader_epoch),
+                LeaderEpoch::from_wire(wanted.leader_epoch),
+            ],
+        ))
     });
     let mut answers = cx.shard.ask_owners(questions.collect(), epoch_end).await.into_iter();
 

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use shardlog_coordinator::{Answer, Request, SyncGroup};
+use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::Context;
@@ -10,6 +11,9 @@ use super::reply::text;
 use crate::groups;
 
 pub async fn handle(cx: &Context, request: SyncGroupRequest) -> SyncGroupResponse {
+    if cx.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        return SyncGroupResponse::default().with_error_code(ErrorCode::InconsistentGroupProtocol.code());
+    }
     let (group, sync) = (name(&request.group_id), sync_of(request));
     match groups::submit(&cx.shard, group, Request::Sync(sync)).await {
         Ok(Answer::Synced(synced)) => SyncGroupResponse::default()

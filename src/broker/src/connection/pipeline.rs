@@ -91,7 +91,7 @@ impl Pipeline {
                     .map_err(|&code| code)
                     .and_then(|route| route.locate(partition.index));
                 match place {
-                    Ok(_) if !(-1..=1).contains(&request.acks) => {
+                    Ok(_) | Err(ErrorCode::InvalidTopicException) if !(-1..=1).contains(&request.acks) => {
                         link.push(Err(Refusal::Code(ErrorCode::InvalidRequiredAcks)))
                     }
                     Ok(place) => {

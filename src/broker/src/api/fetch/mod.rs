@@ -10,6 +10,7 @@ mod session;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,10 +19,10 @@ use futures_util::future::{Either, join_all, select_all};
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
 use shardlog_shards::{Affinity, Outbound, ShardId, task};
-use shardlog_wire::fetch::{FIRST_WITH_ZSTD, ResponseWriter};
+use shardlog_wire::fetch::ResponseWriter;
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::messages::FetchRequest;
-use shardlog_wire::{Compression, ErrorCode, Malformed, guard};
+use shardlog_wire::{ErrorCode, Malformed, guard};
 
 use super::Context;
 use crate::plane::{Route, View};
@@ -54,7 +55,7 @@ pub(crate) async fn handle(
         }
     };
 
-    let (queries, mut parts) = route(&cx.shard.view(), round.partitions(), head.version, max_bytes);
+    let (queries, mut parts) = route(&cx.shard.view(), round.partitions(), max_bytes);
     let min_bytes = if parts.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
     let answers = gather(&cx.shard, &queries, min_bytes, deadline, hung_up).await;
     for (&owner, answer) in queries.keys().zip(answers) {
@@ -70,15 +71,13 @@ pub(crate) async fn handle(
 fn route<'a>(
     view: &View,
     partitions: impl Iterator<Item = (&'a (TopicKey, i32), &'a Position)>,
-    version: i16,
     max_bytes: usize,
 ) -> (BTreeMap<ShardId, Query>, Vec<Part>) {
     let (mut queries, mut failed) = (BTreeMap::new(), Vec::new());
-    let mut last: Option<(&TopicKey, Result<&Route, ErrorCode>)> = None;
+    let mut last: Option<(&TopicKey, Result<&Arc<Route>, ErrorCode>)> = None;
     for (slot, ((topic, index), position)) in partitions.enumerate() {
         let (_, route) = *last.insert(
-            last.filter(|(known, _)| *known == topic)
-                .unwrap_or_else(|| (topic, resolve(view, topic, version))),
+            last.filter(|(known, _)| *known == topic).unwrap_or_else(|| (topic, resolve(view, topic))),
         );
         match route.and_then(|route| route.locate(*index)) {
             Ok((id, owner)) => {
@@ -96,15 +95,11 @@ fn route<'a>(
     (queries, failed)
 }
 
-fn resolve<'a>(view: &'a View, topic: &TopicKey, version: i16) -> Result<&'a Route, ErrorCode> {
-    let route = match topic {
-        TopicKey::Name(name) => view.route(name).ok_or(ErrorCode::UnknownTopicOrPartition)?,
-        TopicKey::Id(id) => view.route_by_id(*id).ok_or(ErrorCode::UnknownTopicId)?,
-    };
-    if version < FIRST_WITH_ZSTD && route.config.compression == Some(Compression::Zstd) {
-        return Err(ErrorCode::UnsupportedCompressionType);
+fn resolve<'a>(view: &'a View, topic: &TopicKey) -> Result<&'a Arc<Route>, ErrorCode> {
+    match topic {
+        TopicKey::Name(name) => view.route(name).ok_or(ErrorCode::UnknownTopicOrPartition),
+        TopicKey::Id(id) => view.route_by_id(*id).ok_or(ErrorCode::UnknownTopicId),
     }
-    Ok(route)
 }
 
 /// Each shard's parts, once they come to `min_bytes` together or the wait is over.

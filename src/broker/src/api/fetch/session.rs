@@ -136,8 +136,7 @@ fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool) {
             let position = Position {
                 offset: Offset(wanted.fetch_offset),
                 max_bytes: wanted.partition_max_bytes.max(0) as usize,
-                current_epoch: (wanted.current_leader_epoch != -1)
-                    .then_some(LeaderEpoch(wanted.current_leader_epoch)),
+                current_epoch: LeaderEpoch::from_wire(wanted.current_leader_epoch),
                 last_epoch: LeaderEpoch::from_wire(wanted.last_fetched_epoch),
                 told: None,
             };
