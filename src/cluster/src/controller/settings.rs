@@ -107,7 +107,8 @@ impl Alteration {
                 }
                 Edit::Subtract(gone) => {
                     let items: IndexSet<&str> = list("SUBTRACT")?.collect();
-                    new.insert(name.clone(), joined(&items - &split_list(gone).collect::<IndexSet<_>>()))
+                    // As in Kafka, an item with spaces around it matches nothing.
+                    new.insert(name.clone(), joined(&items - &gone.split(',').collect::<IndexSet<_>>()))
                 }
             };
         }
