@@ -3,6 +3,7 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 mod bench;
+mod differential;
 mod drivers;
 mod group_members;
 mod kafka_tools;
