@@ -170,6 +170,10 @@ impl Accumulator {
         }
         let capacity = size.max(self.batch_bytes);
         let charge = (capacity + BATCH_OVERHEAD_BYTES).min(config.buffer_memory);
+        if config.when_full == WhenFull::DropOldest && charge > config.buffer_memory - self.in_flight_bytes {
+            // Dropping all that waits would not make room, so none of it is given up.
+            return Err(Refusal::Never(Box::new(Error::BufferFull)));
+        }
         if charge > config.buffer_memory - self.used_bytes {
             self.hurry();
             return Err(Refusal::Full);

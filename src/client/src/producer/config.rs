@@ -29,7 +29,7 @@ pub enum WhenFull {
     /// Fails at once with [`Error::BufferFull`].
     Fail,
     /// Gives up the oldest batch that is not on its way to a broker, whose records fail with
-    /// [`Error::Dropped`]. Never waits: if there is no such batch, fails like [`Fail`](Self::Fail).
+    /// [`Error::Dropped`]. Never waits: if that cannot make room, fails like [`Fail`](Self::Fail).
     DropOldest,
 }
 

@@ -214,3 +214,15 @@ fn the_buffer_never_exceeds_its_memory_and_an_expired_batch_says_why() {
     assert_eq!(scenario.buffer.used_bytes(), 0);
     assert_eq!(scenario.buffer.losses.unwrap().0, 4);
 }
+
+#[test]
+fn nothing_is_dropped_for_a_record_that_still_would_not_fit() {
+    let settings = [("buffer.memory", "100000"), ("buffer.full.policy", "drop-oldest")];
+    let mut scenario = Scenario::new(&[Some(1)], &settings);
+    scenario.append(3);
+    let [_in_flight] = scenario.send();
+
+    let mut refusal = |size| scenario.buffer.append(&Record::to("t").value(&vec![0; size]), 0).err();
+    assert!(matches!(refusal(80_000), Some(Refusal::Full)));
+    assert!(matches!(refusal(90_000), Some(Refusal::Never(error)) if matches!(*error, Error::BufferFull)));
+}
