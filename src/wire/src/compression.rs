@@ -12,6 +12,7 @@ use crate::primitives::Reader;
 
 /// How a batch's records are compressed. The numbers are those of the batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Compression {
     #[default]
     None = 0,
