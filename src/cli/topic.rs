@@ -186,6 +186,7 @@ impl Alter {
         let set = self.config.into_iter().map(|(key, value)| ConfigChange::Set(key, value));
         let changes: Vec<_> = set.chain(self.delete_config.into_iter().map(ConfigChange::Delete)).collect();
         if !changes.is_empty() {
+            self.partitions.map_or(Ok(()), |total| admin.validate_partitions(name, total))?;
             admin.alter_configs(&ConfigResource::Topic(name.to_owned()), &changes)?;
         }
         if let Some(total) = self.partitions {

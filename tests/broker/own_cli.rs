@@ -79,6 +79,14 @@ fn a_bad_setting_is_named_before_anything_is_sent() {
 }
 
 #[test]
+fn partitions_that_the_broker_refuses_leave_the_settings_unchanged() {
+    let broker = Broker::start();
+    broker.connect().create_topic("t", 1, &[]);
+    complaint(ask("topic alter t --partitions 2000000000 --config retention.ms=1", &broker.address()));
+    assert!(ask("topic describe t", &broker.address()).success().contains("configs:  -\n"));
+}
+
+#[test]
 fn every_command_has_examples_and_completions() {
     let script = run(shardlog().args(["completions", "bash"]), "").success();
     for command in ["topic", "produce", "consume", "group", "config", "log", "completions"] {

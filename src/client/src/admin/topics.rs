@@ -77,12 +77,24 @@ impl Admin {
     /// Raises a topic's partitions to `total`, and returns it once the new ones have leaders.
     pub async fn create_partitions(&self, name: &str, total: i32) -> Result<TopicInfo> {
         let first_new = self.describe_topic(name).await?.partitions.len();
+        self.ask_for_partitions(name, total, false).await?;
+        self.await_partitions(name, first_new).await
+    }
+
+    /// Fails if [`create_partitions`](Self::create_partitions) would be refused. Changes nothing.
+    pub async fn validate_partitions(&self, name: &str, total: i32) -> Result<()> {
+        self.ask_for_partitions(name, total, true).await
+    }
+
+    async fn ask_for_partitions(&self, name: &str, total: i32, validate_only: bool) -> Result<()> {
         let topic = CreatePartitionsTopic::default()
             .with_name(text(name).into())
             .with_count(total)
             .with_assignments(None);
-        let request =
-            CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(self.timeout_ms());
+        let request = CreatePartitionsRequest::default()
+            .with_topics(vec![topic])
+            .with_validate_only(validate_only)
+            .with_timeout_ms(self.timeout_ms());
         let attempt = || async {
             let answer = self
                 .controller()
@@ -94,8 +106,7 @@ impl Admin {
                 .ok_or_else(|| omitted(name))?;
             check_topic(answer.error_code, answer.error_message.as_ref(), name)
         };
-        self.cluster.retry("adding partitions", attempt).await?;
-        self.await_partitions(name, first_new).await
+        self.cluster.retry("adding partitions", attempt).await
     }
 
     /// Brokers hear of a change a moment after the controller has made it.

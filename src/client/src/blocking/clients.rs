@@ -82,6 +82,7 @@ impl Consumer {
 blocking!(Admin(ClientConfig) {
     fn create_topic([&] self, topic: &NewTopic) -> TopicInfo;
     fn create_partitions([&] self, name: &str, total: i32) -> TopicInfo;
+    fn validate_partitions([&] self, name: &str, total: i32) -> ();
     fn delete_topic([&] self, name: &str) -> ();
     fn list_topics([&] self) -> Vec<TopicInfo>;
     fn describe_topic([&] self, name: &str) -> TopicInfo;
