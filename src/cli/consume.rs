@@ -132,6 +132,24 @@ impl Printer {
         Ok(printer)
     }
 
+    /// Writes and flushes records until `turn` is over, one at least. Returns how many.
+    fn write_for(
+        &self,
+        turn: Option<Duration>,
+        out: &mut impl Write,
+        records: &[ConsumerRecord],
+    ) -> io::Result<usize> {
+        let (began, mut count) = (Instant::now(), 0);
+        for record in records {
+            self.write(out, record)?;
+            count += 1;
+            if turn.is_some_and(|turn| began.elapsed() >= turn) {
+                break;
+            }
+        }
+        out.flush().map(|()| count)
+    }
+
     fn write(&self, out: &mut impl Write, record: &ConsumerRecord) -> io::Result<()> {
         let headers = || record.headers.iter().map(|(name, value)| (name.as_bytes(), value.as_deref()));
         if self.json {
@@ -240,7 +258,13 @@ impl Consume {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
-        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        // A slow reader must not keep a member from its next poll: the group would drop it and refuse its
+        // commit, and it would print the same records again for ever. So it prints in turns and small writes.
+        let (turn, write_bytes) = match config.group_id {
+            Some(_) => (Some(config.heartbeat_interval.min(config.max_poll_interval / 4)), 4 << 10),
+            None => (None, 64 << 10),
+        };
+        let mut out = BufWriter::with_capacity(write_bytes, io::stdout().lock());
         let (mut left, mut last_record) = (self.max_messages.unwrap_or(usize::MAX), Instant::now());
         while left > 0
             && !interrupted.load(Ordering::Relaxed)
@@ -254,10 +278,18 @@ impl Consume {
                 }
                 continue;
             }
-            records.iter().try_for_each(|record| printer.write(&mut out, record))?;
-            out.flush()?;
+            let printed = printer.write_for(turn, &mut out, &records)?;
+            // Backwards, so that each partition is left at its first record that was not printed.
+            for record in records[printed..].iter().rev() {
+                let partition = TopicPartition::new(Arc::clone(&record.topic), record.partition);
+                consumer.seek(&partition, Place::Offset(record.offset))?;
+            }
             commit(consumer, config)?;
-            (left, last_record) = (left - records.len(), Instant::now());
+            (left, last_record) = (left - printed, Instant::now());
+            if printed < records.len() {
+                // Fetching those again may queue behind a fetch that the broker holds, which is no silence.
+                last_record += config.fetch_max_wait.min(config.max_poll_interval);
+            }
         }
         // Also where nothing was read, so that the next run misses nothing that comes in between.
         commit(consumer, config)
@@ -272,11 +304,10 @@ fn commit(consumer: &mut Consumer, config: &ConsumerConfig) -> Result<()> {
 }
 
 fn has_reached(consumer: &mut Consumer, ends: &Offsets) -> Result<bool> {
-    let assigned = consumer.assignment();
-    for partition in &assigned {
+    for partition in &consumer.assignment() {
         if Some(&consumer.position(partition)?) < ends.get(partition) {
             return Ok(false);
         }
     }
-    Ok(!assigned.is_empty())
+    Ok(!consumer.is_joining())
 }

@@ -4,9 +4,9 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use shardlog_harness::{Process, run, shardlog, wait_until};
+use shardlog_harness::{Process, run, shardlog, wait_for, wait_until};
 
-use super::{create, fill, sorted};
+use super::{MOMENT, admin, create, fill, member, sorted};
 
 /// The command line, aimed at a broker. Arguments are separated by spaces.
 struct Cli<'a>(&'a str);
@@ -220,6 +220,40 @@ pub fn a_running_consumer_holds_its_group_until_a_signal(address: &str) {
     consumer.terminate().success();
     let group = cli.json("group describe cli-running");
     assert_eq!((&group["state"], &group["offsets"][1]["current_offset"]), (&json!("Empty"), &json!(2)));
+}
+
+pub fn a_slow_reader_does_not_hold_up_commits(address: &str) {
+    // One fetch, and several times what a pipe holds.
+    const RECORDS: usize = 800;
+    let cli = Cli(address);
+    let lines: Vec<_> = (0..RECORDS).map(|number| format!("{number:1000}")).collect();
+    cli.feed("produce cli-slow", lines.join("\n"));
+    let line = "consume cli-slow -g cli-slow --from-beginning -e --command-property heartbeat.interval.ms=50";
+    let mut child = cli.command(line).stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+
+    let (admin, mut read) = (admin(address), Vec::new());
+    let commit = wait_for("a commit", || {
+        read.extend(output.next());
+        admin.group_offsets("cli-slow").unwrap().into_values().next()
+    });
+    assert!(commit.0 < RECORDS as i64, "{commit}");
+    read.extend(output);
+    assert!(child.wait().unwrap().success());
+    assert!(read == lines);
+}
+
+pub fn a_member_with_no_share_is_at_its_end(address: &str) {
+    create(address, "cli-idle", 1);
+    // Partitions are shared out in the order of the members' ids, which start with their clients'.
+    let mut owner = member(address, "cli-idle", "cli-idle", &[("client.id", "a")]);
+    wait_until("an assignment", || owner.poll(MOMENT).unwrap().is_empty() && !owner.is_joining());
+    fill(address, "cli-idle", 0..1);
+    std::thread::scope(|scope| {
+        let idle = scope.spawn(|| Cli(address).text("consume cli-idle -g cli-idle --from-beginning -e"));
+        wait_until("the idle member to stop", || owner.poll(MOMENT).is_ok() && idle.is_finished());
+        assert_eq!(idle.join().unwrap(), "");
+    });
 }
 
 pub fn a_closed_pipe_is_no_error(address: &str) {

@@ -39,6 +39,8 @@ macro_rules! with_all {
             cli::a_bad_line_stops_the_producer_after_the_good_ones,
             cli::a_group_resumes_shows_its_lag_and_is_reset,
             cli::a_running_consumer_holds_its_group_until_a_signal,
+            cli::a_slow_reader_does_not_hold_up_commits,
+            cli::a_member_with_no_share_is_at_its_end,
             cli::a_closed_pipe_is_no_error,
         }
     };

@@ -73,6 +73,11 @@ impl Consumer {
         self.inner.assignment()
     }
 
+    /// See [`crate::Consumer::is_joining`].
+    pub fn is_joining(&self) -> bool {
+        self.inner.is_joining()
+    }
+
     /// See [`crate::Consumer::seek`].
     pub fn seek(&mut self, partition: &TopicPartition, place: Place) -> Result<()> {
         self.inner.seek(partition, place)

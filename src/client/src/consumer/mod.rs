@@ -144,6 +144,11 @@ impl Consumer {
         self.fetcher.partitions().cloned().collect()
     }
 
+    /// Whether it has subscribed and still waits for its share, which may turn out to be empty.
+    pub fn is_joining(&self) -> bool {
+        self.membership.is_some() && self.generation.is_none()
+    }
+
     /// The next records, in order within each partition. Returns none after `wait`, and also as soon as
     /// the group assigns partitions, which is the moment to seek in them.
     ///
@@ -234,7 +239,7 @@ impl Consumer {
             _ = earlier.await;
             self.committing = None;
         }
-        if self.membership.is_some() && self.generation.is_none() && !offsets.is_empty() {
+        if self.is_joining() && !offsets.is_empty() {
             return Err(Error::refused(ErrorCode::RebalanceInProgress, coordinator));
         }
         let outcome = coordinator.commit(self.generation.as_ref(), offsets).await;
