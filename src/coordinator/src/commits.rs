@@ -12,19 +12,23 @@ use crate::writes::{BATCH_BYTES, Then};
 use crate::{Answer, Commit, CommittedOffset, Coordinator, GroupState, Name, RequestId, Topics};
 
 impl Coordinator {
-    /// The last offset that was acknowledged. One of a deleted topic is hidden at once, ahead of its tombstone.
-    pub fn offset(
-        &self,
+    /// Gives a group's last acknowledged offset in a topic's partition. One of a deleted topic is hidden at once,
+    /// ahead of its tombstone.
+    ///
+    /// The group is looked up once, as its id may be long and the partitions asked for very many.
+    pub fn offset_finder<'a>(
+        &'a self,
         group: &str,
-        topic: &str,
-        partition: i32,
-        topics: &dyn Topics,
-    ) -> Option<&CommittedOffset> {
-        let offset = self.groups.get(group)?.offsets.get(topic, partition)?;
-        (topics.id_of(topic) == Some(offset.topic_id)).then_some(offset)
+        topics: &'a dyn Topics,
+    ) -> impl Fn(&str, i32) -> Option<&'a CommittedOffset> + use<'a> {
+        let group = self.groups.get(group);
+        move |topic, partition| {
+            let offset = group?.offsets.get(topic, partition)?;
+            (topics.id_of(topic) == Some(offset.topic_id)).then_some(offset)
+        }
     }
 
-    /// Every [`offset`](Self::offset) of a group, in order of topic and partition.
+    /// All that [`Self::offset_finder`] can find, in order of topic and partition.
     pub fn offsets(
         &self,
         group: &str,

@@ -201,3 +201,13 @@ fn a_flood_of_groups_is_refused_with_a_reason_and_others_carry_on() {
     wait_until("the warning", || broker.output().contains("raise group.coordinator.max.bytes"));
     assert_eq!((member.commit("orders", 2), member.heartbeat()), (None, None));
 }
+
+#[test]
+fn a_group_with_the_longest_id_is_answered_for_very_many_partitions() {
+    let broker = start();
+    let mut client = Client::of(&broker, &"g".repeat(32_767));
+    assert_eq!(client.commit("orders", 7), None);
+    let found = fetch_at(&mut client, 7, Some((0..50_000).collect()));
+    let offsets: Vec<_> = found.iter().map(|partition| partition.1).collect();
+    assert_eq!(offsets, [vec![7], vec![-1; 49_999]].concat());
+}

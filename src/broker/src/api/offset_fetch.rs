@@ -101,7 +101,8 @@ fn distinct<'a>(topics: impl Iterator<Item = (&'a StrBytes, &'a Vec<i32>)>) -> V
 
 fn look_up(coordinator: &Coordinator, view: &View, group: &str, wanted: Wanted) -> Found {
     if let Some(wanted) = wanted {
-        return fill(wanted, |topic, index| coordinator.offset(group, topic, index, view).cloned());
+        let find = coordinator.offset_finder(group, view);
+        return fill(wanted, |topic, index| find(topic, index).cloned());
     }
     let mut found = Found::new();
     for (topic, index, committed) in coordinator.offsets(group, view) {

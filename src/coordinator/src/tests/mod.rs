@@ -280,7 +280,8 @@ impl Scenario {
     }
 
     fn offset(&self, topic: &str) -> Option<i64> {
-        self.coordinator.offset(&self.group, topic, 0, &self.topics).map(|committed| committed.offset.0)
+        self.coordinator.offset_finder(&self.group, &self.topics)(topic, 0)
+            .map(|committed| committed.offset.0)
     }
 
     /// Counts those that are hidden, too.
