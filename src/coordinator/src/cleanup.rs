@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use shardlog_wire::ErrorCode;
 
+use crate::config::for_log;
 use crate::coordinator::Context;
 use crate::groups::Group;
 use crate::record::Record;
@@ -129,7 +130,7 @@ impl Coordinator {
         }
         let mut writes = vec![Write::new(tombstones.records, Then::Nothing)];
         for id in deleted {
-            tracing::info!(group = ?id, "deleting a group that has neither members nor offsets");
+            tracing::info!(group = ?for_log(&id), "deleting a group that has neither members nor offsets");
             self.groups.update(&id, |group| group.deleting = true);
             writes.push(Write::new(Vec::new(), Then::Deleted(id, None)));
         }

@@ -19,6 +19,11 @@ pub(crate) const MAX_PROTOCOLS: usize = 100;
 /// Bounds the records of one commit. Each repeats the group id, so they can far outgrow the request.
 pub(crate) const MAX_COMMIT_BYTES: usize = 8 << 20;
 
+/// The start of a group's id. One step may print it for each of thousands of members.
+pub(crate) fn for_log(group: &str) -> &str {
+    &group[..group.floor_char_boundary(255)]
+}
+
 /// The broker's `group.*` and `offsets.*` settings. The default is Kafka's.
 #[derive(Clone, Debug)]
 pub struct Config {

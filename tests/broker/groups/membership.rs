@@ -163,3 +163,11 @@ fn a_group_whose_record_exceeds_a_producers_batch_limit_forms_and_reloads() {
     member.reconnect(&broker);
     assert!(member.connection.call(&member.sync_request(&[])).assignment == sync.assignments[0].assignment);
 }
+
+#[test]
+fn a_long_group_id_is_cut_short_in_the_brokers_log() {
+    let broker = start();
+    Client::of(&broker, &"é".repeat(16_000)).alone().leave();
+    wait_until("the rebalance in the log", || broker.output().contains("a member left"));
+    assert!(broker.output().contains(&"é".repeat(127)) && !broker.output().contains(&"é".repeat(128)));
+}

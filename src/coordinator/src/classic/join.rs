@@ -7,7 +7,7 @@ use shardlog_wire::ErrorCode;
 
 use super::members::{Member, drop_repeats, protocol_bytes};
 use super::{ClassicGroup, PENDING_BYTES, Phase, Saving, refuse_parked};
-use crate::config::MAX_PENDING_MEMBERS;
+use crate::config::{MAX_PENDING_MEMBERS, for_log};
 use crate::coordinator::Context;
 use crate::{Answer, Generation, GroupState, Join, Joined, JoinedMember, Name, RequestId};
 
@@ -234,7 +234,7 @@ impl ClassicGroup {
                 self.phase = Phase::Gathering { until, at_most: cx.now.instant + timeout(self), grew: false };
             }
             Phase::Assigning { .. } | Phase::Stable => {
-                tracing::info!(group = ?self.id, generation = self.generation.0, "rebalancing: {reason}");
+                tracing::info!(group = ?for_log(&self.id), generation = self.generation.0, "rebalancing: {reason}");
                 self.abandon_assignment(ErrorCode::RebalanceInProgress, cx);
                 self.sync_until = None;
                 self.phase = Phase::Joining { until: self.deadline_in(timeout(self), cx) };
@@ -264,7 +264,7 @@ impl ClassicGroup {
         for id in
             self.members.ids_where(|member| member.parked_join.is_none() && member.instance_id.is_none())
         {
-            tracing::info!(group = ?self.id, member = ?id, "a member did not join the rebalance in time");
+            tracing::info!(group = ?for_log(&self.id), member = ?id, "a member did not join the rebalance in time");
             self.remove(&id, cx);
         }
         let joined = self.members.ids_where(|member| member.parked_join.is_some());

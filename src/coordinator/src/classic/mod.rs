@@ -16,7 +16,7 @@ use shardlog_wire::ErrorCode;
 
 use self::members::{Member, Members};
 pub(crate) use self::stored::Saving;
-use crate::config::MAX_GROUP_BYTES;
+use crate::config::{MAX_GROUP_BYTES, for_log};
 use crate::coordinator::Context;
 use crate::record::each_subscribed;
 use crate::{
@@ -216,7 +216,7 @@ impl ClassicGroup {
             member.expiry().is_some_and(|end| end <= now) || (sync_is_over && member.owes_sync)
         });
         for id in &silent {
-            tracing::info!(group = ?self.id, member = ?id, "a member timed out");
+            tracing::info!(group = ?for_log(&self.id), member = ?id, "a member timed out");
             self.remove(id, cx);
         }
         if !silent.is_empty() {
@@ -296,7 +296,7 @@ impl ClassicGroup {
     fn make_room(&self, growth: usize, cx: &Context) -> Result<(), ErrorCode> {
         if growth > 0 && self.bytes() + growth > MAX_GROUP_BYTES {
             tracing::warn!(
-                group = ?self.id,
+                group = ?for_log(&self.id),
                 "a request was refused: a group's members, subscriptions and assignments may take at most \
                  {MAX_GROUP_BYTES} bytes"
             );

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use shardlog_wire::ErrorCode;
 
 use super::{ClassicGroup, Phase, Saving};
+use crate::config::for_log;
 use crate::coordinator::Context;
 use crate::{Answer, Generation, Name, RequestId, SyncGroup, Synced};
 
@@ -75,7 +76,7 @@ impl ClassicGroup {
             return self.rebalance("the assignment could not be stored", cx);
         }
         self.phase = Phase::Stable;
-        tracing::info!(group = ?self.id, generation = generation.0, members = self.members.len(), "rebalanced");
+        tracing::info!(group = ?for_log(&self.id), generation = generation.0, members = self.members.len(), "rebalanced");
         for id in self.members.ids_where(|_| true) {
             self.members.update(&id, |member| member.assignment = assignment.remove(&id).unwrap_or_default());
             self.answer_sync(&id, Ok(()), cx);
