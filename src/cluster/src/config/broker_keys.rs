@@ -26,6 +26,16 @@ static ALL: LazyLock<BTreeMap<&str, BrokerKey>> = LazyLock::new(|| {
     all
 });
 
+/// Bounds a dynamic value that topics inherit, as it is parsed and described once for each of them.
+const MAX_INHERITED_BYTES: usize = 256;
+
+impl BrokerKey {
+    /// Whether it is the default of a topic key.
+    pub fn is_inherited(&self) -> bool {
+        TOPIC_KEYS.iter().flat_map(|topic| topic.synonyms).any(|synonym| synonym.name == self.key.name)
+    }
+}
+
 pub fn broker_key(name: &str) -> Option<&'static BrokerKey> {
     ALL.get(name)
 }
@@ -63,7 +73,13 @@ pub fn check_dynamic_broker_settings(settings: &Settings, weaker: &[&Settings]) 
         )));
     }
     for (name, text) in settings {
-        broker_key(name).map(|known| known.key.parse(text)).transpose()?;
+        let Some(known) = broker_key(name) else { continue };
+        if text.len() > MAX_INHERITED_BYTES && known.is_inherited() {
+            return Err(InvalidConfig(format!(
+                "The config {name} exceeds the maximum size of {MAX_INHERITED_BYTES} bytes."
+            )));
+        }
+        known.key.parse(text)?;
     }
     check_topic_settings(&Settings::new(), &[&[settings], weaker].concat())
 }
@@ -244,6 +260,11 @@ mod tests {
         for key in ["log.retention.hours", "shard.count", "ssl.client.auth"] {
             assert_eq!(check(key, "1"), Err(format!("Cannot update these configs dynamically: [{key}]")));
         }
+        assert_eq!(check("log.retention.ms", &format!("{:0256}", 5)), Ok(()));
+        assert_eq!(
+            check("log.retention.ms", &format!("{:0257}", 5)).unwrap_err(),
+            "The config log.retention.ms exceeds the maximum size of 256 bytes."
+        );
         assert!(check("message.max.bytes", "-1").unwrap_err().contains("message.max.bytes: Value must be"));
     }
 }
