@@ -173,7 +173,12 @@ impl Config {
     /// This config with the image's dynamic settings laid over it. It parses text, so keep the result for as
     /// long as `image.broker_settings` is the same.
     pub fn in_force(&self, image: &Image) -> Config {
-        let merged = self.layers(image).into_iter().rev().flat_map(Settings::clone).collect();
+        // Only what a `Config` holds. Another key, such as one that a start would refuse, must not void the rest.
+        let is_held = |(name, _): &(String, String)| {
+            broker_key(name).is_some_and(|known| known.dynamic && !known.is_inherited())
+        };
+        let [own, defaults, file] = self.layers(image).map(Settings::clone);
+        let merged = file.into_iter().chain(defaults.into_iter().chain(own).filter(is_held)).collect();
         // The controller checked them, but against the file of its day.
         let config = Config::new(merged).unwrap_or_else(|_| self.clone());
         Config { settings: self.settings.clone(), ..config }

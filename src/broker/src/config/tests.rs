@@ -143,3 +143,14 @@ fn the_manual_has_every_key_that_has_an_effect_with_its_default() {
         }
     }
 }
+
+#[test]
+fn a_dynamic_setting_is_in_force_beside_others_that_a_start_would_refuse() {
+    let defaults = settings(
+        "log.cleaner.backoff.ms=7\nzookeeper.connect=old:2181\nlog.cleaner.min.compaction.lag.ms=20",
+    );
+    let own = settings("log.cleaner.max.compaction.lag.ms=10");
+    let (config, mut image) = (Config::default(), Image::default());
+    image.broker_settings = Arc::new([(None, defaults), (Some(config.node_id), own)].into());
+    assert_eq!(config.in_force(&image).log_cleaner_backoff, Duration::from_millis(7));
+}
