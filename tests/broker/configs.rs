@@ -9,7 +9,7 @@ use shardlog_harness::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
     alter_configs_request, incremental_alter_configs_request,
 };
-use shardlog_harness::{Batch, Broker, Connection, error, text};
+use shardlog_harness::{Batch, Broker, Connection, error, text, wait_until};
 
 type Resource = (i8, &'static str);
 const TOPIC: Resource = (2, "t");
@@ -206,4 +206,22 @@ fn topics_and_the_broker_are_listed_as_having_configs() {
             reply.config_resources.iter().map(|it| (it.resource_type, &*it.resource_name)).collect();
         assert_eq!(listed, want);
     }
+}
+
+#[test]
+fn a_topic_key_without_effect_is_named_in_the_log_once_it_is_stored() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    connection.create_topic("t", 1, &[("preallocate", "true"), ("retention.ms", "5")]);
+    let idle = ("local.retention.ms", Some("1"));
+    connection.call(&edits(TOPIC, &[idle]).with_validate_only(true));
+    assert_eq!(alter(&mut connection, TOPIC, &[idle, ("retention.ms", Some("soon"))]), Some(InvalidConfig));
+    let changes = [("preallocate", None), ("compression.lz4.level", Some("1"))];
+    assert_eq!(alter(&mut connection, TOPIC, &changes), None);
+
+    wait_until("the last warning", || broker.output().contains("compression.lz4.level\n"));
+    let output = broker.output();
+    let warning = "these settings of topic t were stored, and have no effect: ";
+    let named: Vec<_> = output.lines().filter_map(|line| Some(line.split_once(warning)?.1)).collect();
+    assert_eq!(named, ["preallocate", "compression.lz4.level"]);
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use shardlog_cluster::config::broker_key;
+use shardlog_cluster::config::{broker_key, topic_key};
 use shardlog_cluster::{Alteration, Edit, Mode, Refusal, Resource};
 use shardlog_wire::messages::alter_configs_response::AlterConfigsResourceResponse;
 use shardlog_wire::messages::{AlterConfigsRequest, AlterConfigsResponse};
@@ -64,23 +64,43 @@ pub async fn alter(
     checked: Vec<Result<Alteration, Refusal>>,
     validate_only: bool,
 ) -> Vec<Result<(), Refusal>> {
-    let (mode, idle): (_, Vec<_>) = (mode(validate_only), checked.iter().map(idle_broker_keys).collect());
+    let warning = |checked: &Result<Alteration, Refusal>| {
+        let Alteration { resource, edits, .. } = checked.as_ref().ok()?;
+        let set = edits.iter().filter(|(_, edit)| !matches!(edit, Edit::Delete));
+        idle_keys_warning(resource, set.map(|(key, _)| key))
+    };
+    let (mode, warnings): (_, Vec<_>) = (mode(validate_only), checked.iter().map(warning).collect());
     let outcomes =
         ask_about_valid(checked, async |valid| cx.controller.alter_settings(valid, mode).await).await;
-    for (keys, outcome) in idle.iter().zip(&outcomes) {
-        if mode == Mode::Commit && outcome.is_ok() && !keys.is_empty() {
-            tracing::warn!(
-                "these dynamic settings were stored, and have no effect: {:.1000}",
-                keys.join(", ")
-            );
-        }
-    }
+    warn_of_stored(cx, mode, warnings, &outcomes);
     outcomes
 }
 
-fn idle_broker_keys(checked: &Result<Alteration, Refusal>) -> Vec<String> {
-    let Ok(Alteration { resource: Resource::Broker(_), edits, .. }) = checked else { return Vec::new() };
-    let set = edits.iter().filter(|(_, edit)| !matches!(edit, Edit::Delete)).map(|(key, _)| key);
-    let idle = set.filter(|key| !broker_key(key).is_some_and(|known| known.key.has_effect()));
-    idle.map(|key| key.escape_debug().to_string()).collect()
+/// Names those of `keys` that have no effect, if there are any.
+pub fn idle_keys_warning<'a>(resource: &Resource, keys: impl Iterator<Item = &'a String>) -> Option<String> {
+    let is_idle = |key: &&String| match resource {
+        Resource::Topic(_) => topic_key(key).is_some_and(|known| !known.key.has_effect()),
+        Resource::Broker(_) => !broker_key(key).is_some_and(|known| known.key.has_effect()),
+    };
+    let idle: Vec<_> = keys.filter(is_idle).map(|key| key.escape_debug().to_string()).collect();
+    let whose = || match resource {
+        Resource::Topic(name) => format!("settings of topic {name}"),
+        Resource::Broker(_) => "dynamic settings".to_owned(),
+    };
+    (!idle.is_empty())
+        .then(|| format!("these {} were stored, and have no effect: {:.1000}", whose(), idle.join(", ")))
+}
+
+/// Logs the warning of each change that was made. So a topic's name in one has been checked.
+pub fn warn_of_stored<T>(
+    cx: &Context,
+    mode: Mode,
+    warnings: Vec<Option<String>>,
+    outcomes: &[Result<T, Refusal>],
+) {
+    let stored =
+        warnings.into_iter().zip(outcomes).filter(|(_, outcome)| mode == Mode::Commit && outcome.is_ok());
+    stored
+        .filter_map(|(warning, _)| warning)
+        .for_each(|warning| cx.shard.complain(format_args!("{warning}")));
 }

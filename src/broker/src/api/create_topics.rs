@@ -4,19 +4,25 @@
 
 use std::collections::HashSet;
 
-use shardlog_cluster::{Created, Mode, NewTopic, OFFSETS_TOPIC, Refusal};
+use shardlog_cluster::{Created, Mode, NewTopic, OFFSETS_TOPIC, Refusal, Resource};
 use shardlog_wire::messages::create_topics_request::CreatableTopic;
 use shardlog_wire::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use shardlog_wire::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use shardlog_wire::{ErrorCode, StrBytes};
 
 use super::Context;
+use super::alter_configs::{idle_keys_warning, warn_of_stored};
 use super::config_entries::initial_topic_entries;
 use super::reply::{from_wire_ids, mode, status, text};
 
 pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let topics = request.topics.iter().map(new_topic).collect();
-    let outcomes = cx.controller.create_topics(topics, mode(request.validate_only)).await;
+    let (mode, topics): (_, Vec<_>) =
+        (mode(request.validate_only), request.topics.iter().map(new_topic).collect());
+    let warning =
+        |topic: &NewTopic| idle_keys_warning(&Resource::Topic(topic.name.clone()), topic.settings.keys());
+    let warnings = topics.iter().map(warning).collect();
+    let outcomes = cx.controller.create_topics(topics, mode).await;
+    warn_of_stored(cx, mode, warnings, &outcomes);
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {
