@@ -91,6 +91,12 @@ pub fn load(file: &File, position: u64, len: usize) -> io::Result<()> {
     Ok(())
 }
 
+/// Drops a range's clean pages from the page cache. Blocks for as long as that takes.
+pub fn evict(file: &File, position: u64, len: usize) -> io::Result<()> {
+    let advice = nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+    Ok(nix::fcntl::posix_fadvise(file, position as i64, len as i64, advice)?)
+}
+
 /// Makes everything on the file system that holds `file` durable. Blocks.
 pub fn sync_file_system(file: &File) -> io::Result<()> {
     Ok(nix::unistd::syncfs(file)?)

@@ -21,6 +21,42 @@ pub fn confine_to(cpus: &[usize]) -> io::Result<()> {
     Ok(sched_setaffinity(Pid::from_raw(0), &mask)?)
 }
 
+/// How a thread competes for a CPU that it shares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Takes the CPU as soon as it wakes. It gets no larger a share for that.
+    Prompt,
+    Ordinary,
+    /// Never takes the CPU on waking, and gets a quarter of one that a shard could keep busy.
+    /// `SCHED_IDLE` would starve the deletions that such a shard needs most.
+    Background,
+}
+
+impl Urgency {
+    /// Applies it to the calling thread, as far as the kernel allows; all works without.
+    pub(crate) fn adopt(self) {
+        // SAFETY: the structure is plain integers, for which all zeros is valid.
+        let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
+        let size = size_of::<libc::sched_attr>() as u32;
+        // SAFETY: the kernel writes at most `size` bytes to `attr`, which outlives the call.
+        let status = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
+        // A policy that the operator chose stays.
+        if status != 0 || attr.sched_policy != libc::SCHED_OTHER as u32 {
+            return;
+        }
+        match self {
+            Self::Ordinary => return,
+            // From Linux 6.12, a thread that asks for shorter slices preempts those with longer ones.
+            Self::Prompt => attr.sched_runtime = 100_000,
+            Self::Background => {
+                (attr.sched_policy, attr.sched_nice) = (libc::SCHED_BATCH as u32, attr.sched_nice + 5)
+            }
+        }
+        // SAFETY: the kernel only reads `attr`, whose size it set itself above.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+    }
+}
+
 /// Raises the soft limit on descriptors to the hard one, and returns it.
 pub fn raise_descriptor_limit() -> io::Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 
+use crate::host::Urgency;
+
 type Job = Box<dyn FnOnce() + Send>;
 
 /// Runs jobs in the order given. Callers bound how many they have outstanding.
@@ -16,7 +18,7 @@ pub struct Pool {
 
 impl Pool {
     /// Starts threads called `name`, which stay on `cpus`.
-    pub fn start(name: &str, threads: usize, cpus: &[usize]) -> io::Result<Self> {
+    pub fn start(name: &str, threads: usize, cpus: &[usize], urgency: Urgency) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
@@ -24,6 +26,7 @@ impl Pool {
             std::thread::Builder::new().name(name.to_owned()).spawn(move || {
                 // A CPU that is refused here is refused to its shard too, which says so.
                 drop(crate::host::confine_to(&cpus));
+                urgency.adopt();
                 let next = || queue.lock().ok()?.recv().ok();
                 while let Some(job) = next() {
                     job();
@@ -52,9 +55,9 @@ impl Pool {
 
 /// Lets a long job share a CPU with a shard without delaying it.
 ///
-/// The kernel leaves a running thread its whole slice, which is milliseconds, however low its
-/// priority; and under `SCHED_IDLE` a busy shard would starve it. So the job offers the CPU often,
-/// and when that costs it a long wait, takes a tenth of that wait for itself.
+/// The kernel may leave a running thread its whole slice, which is milliseconds, however low its
+/// priority. So the job offers the CPU often, and when that costs it a long wait, takes a tenth of
+/// that wait for itself.
 pub struct Pace {
     next_offer: Instant,
 }

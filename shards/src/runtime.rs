@@ -8,6 +8,7 @@ use io_uring::{IoUring, Probe, opcode};
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::ShardId;
+use crate::host::Urgency;
 
 /// What glommio demands of `RLIMIT_MEMLOCK`.
 const MEMLOCK_BYTES: u64 = 512 << 10;
@@ -65,6 +66,7 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
         match executor(cpu) {
             Err(cause) => drop(report.send(failed(cause))),
             Ok(executor) => executor.run(async {
+                Urgency::Prompt.adopt();
                 let ring = crate::ring::install(cpu);
                 let usable = ring.is_ok();
                 drop(report.send(ring.or_else(|error| failed(error.to_string()))));

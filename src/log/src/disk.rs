@@ -41,6 +41,8 @@ pub trait DiskFile: Send + Sync {
     fn is_cached(&self, position: u64, len: usize) -> bool;
     /// Brings a range into memory.
     fn load(&self, position: u64, len: usize) -> io::Result<()>;
+    /// Drops a range from memory.
+    fn evict(&self, position: u64, len: usize) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
     /// Also frees space reserved beyond `len`.
     fn truncate(&self, len: u64) -> io::Result<()>;
@@ -152,6 +154,10 @@ impl DiskFile for File {
 
     fn load(&self, position: u64, len: usize) -> io::Result<()> {
         os::load(self, position, len)
+    }
+
+    fn evict(&self, position: u64, len: usize) -> io::Result<()> {
+        os::evict(self, position, len)
     }
 
     fn size(&self) -> io::Result<u64> {

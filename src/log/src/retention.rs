@@ -102,6 +102,18 @@ impl Trash {
 
     /// Blocks. `pause` is called between steps.
     pub fn empty(self, mut pause: impl FnMut()) -> Result<(), Error> {
-        self.paths.iter().try_for_each(|path| self.storage.remove(path).map(|()| pause()))
+        const STEP_BYTES: usize = 256 << 10;
+        for path in &self.paths {
+            // Removing a file frees all its cached pages in one system call, which cannot pause.
+            if let Ok(file) = self.storage.disk.open(path) {
+                for position in (0..file.size().unwrap_or(0)).step_by(STEP_BYTES) {
+                    drop(file.evict(position, STEP_BYTES));
+                    pause();
+                }
+            }
+            self.storage.remove(path)?;
+            pause();
+        }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use shardlog_cluster::ControllerHandle;
 use shardlog_log::{LocalDisk, Storage, StorageLimits};
+use shardlog_shards::host::Urgency;
 use shardlog_shards::{Budget, Pool, host};
 
 use super::PlaneError;
@@ -87,11 +88,11 @@ impl Resources {
                 LocalDisk,
                 StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS },
             ),
-            file_pool: Pool::start("files", 4 + shards.min(12), cpus)?,
-            read_pool: Pool::start("reads", 4 + shards.min(12), cpus)?,
-            background_pool: Pool::start("background", 4, cpus)?,
-            batch_pool: Pool::start("batches", 1, cpus)?,
-            cleaner_pool: Pool::start("cleaner", 1, cpus)?,
+            file_pool: Pool::start("files", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
+            read_pool: Pool::start("reads", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
+            background_pool: Pool::start("background", 4, cpus, Urgency::Background)?,
+            batch_pool: Pool::start("batches", 1, cpus, Urgency::Ordinary)?,
+            cleaner_pool: Pool::start("cleaner", 1, cpus, Urgency::Background)?,
             connections: Budget::new(shared - open_files - ranges),
             connections_on: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
             opening_files: Budget::new(OPENING_FILES),

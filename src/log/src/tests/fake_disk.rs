@@ -220,6 +220,10 @@ impl DiskFile for FakeFile {
         Ok(())
     }
 
+    fn evict(&self, _: u64, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.state().files[self.1].bytes.len() as u64)
     }
