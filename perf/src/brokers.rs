@@ -179,7 +179,10 @@ impl Workload {
         let mut limited = vec![0; servers.len()];
         for _ in 0..rounds {
             in_turn(servers, |column, server| {
-                server.settle(setup)?;
+                match self.measurement {
+                    Measurement::Latency => server.settle_for_latency(setup)?,
+                    _ => server.settle(setup)?,
+                }
                 let round = self.run(setup, server, topic)?;
                 limited[column] += u32::from(round.report.generator.was_the_limit);
                 self.record(&round, column, table)

@@ -1,6 +1,7 @@
 //! The machine: who runs on which cores, and its state before a round.
 
-use std::fs;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -37,9 +38,24 @@ impl Placement {
 
     /// Moves this thread, and the threads that it starts, to the load's cores.
     pub fn enter(&self) -> Result<()> {
-        let mut set = CpuSet::new();
-        self.load.iter().try_for_each(|&cpu| set.set(cpu))?;
-        Ok(sched_setaffinity(THIS_THREAD, &set)?)
+        run_on(&self.load)
+    }
+
+    /// Waits, within reason, until the broker's core has not frozen for a while. A virtual machine
+    /// hands memory back to its host some seconds after it was freed, and stands still meanwhile.
+    pub fn wait_until_calm(&self, limit: Duration) -> Result<()> {
+        const CALM: Duration = Duration::from_millis(2500);
+        const FREEZE: Duration = Duration::from_millis(4);
+        run_on(&self.broker)?;
+        let (began, mut calm_since) = (Instant::now(), Instant::now());
+        while calm_since.elapsed() < CALM && began.elapsed() < limit {
+            let before = Instant::now();
+            thread::sleep(Duration::from_micros(200));
+            if before.elapsed() > FREEZE {
+                calm_since = Instant::now();
+            }
+        }
+        self.enter()
     }
 
     pub fn load_threads(&self) -> usize {
@@ -52,6 +68,12 @@ impl Placement {
             Cores::All => format!("the broker and the load sharing all {} cores", self.broker.len()),
         }
     }
+}
+
+fn run_on(cpus: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
+    Ok(sched_setaffinity(THIS_THREAD, &set)?)
 }
 
 fn allowed_cpus() -> Result<Vec<usize>> {

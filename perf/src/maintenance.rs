@@ -38,10 +38,10 @@ pub fn measure(setup: &Setup) -> Result<Table> {
 
     for _ in 0..setup.rounds(5) {
         let began = fill(setup, &server, seconds)?;
-        server.settle(setup)?;
+        server.settle_for_latency(setup)?;
         record(&mut table, WITHOUT, &latency(seconds)?)?;
 
-        server.settle(setup)?;
+        server.settle_for_latency(setup)?;
         let sizes = || anyhow::Ok([server.log_bytes(EXPIRING)?, server.log_bytes(COMPACTING)?]);
         let (before, age) = (sizes()?, (began.elapsed() + MARGIN).as_millis().to_string());
         server.configure(EXPIRING, &[("retention.ms", &age)])?;

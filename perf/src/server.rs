@@ -102,9 +102,21 @@ impl Server {
     /// Readies the machine for a round: nothing to write back, memory at hand, and the broker done
     /// with what the last step left it, such as compiling or deleting.
     pub fn settle(&self, setup: &Setup) -> Result<()> {
-        nix::unistd::syncfs(File::open(&self.data_dir)?)?;
-        self.wait_until_idle(Duration::from_secs_f64(setup.seconds(5.0)))?;
+        self.rest(setup)?;
         host::touch_memory(setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES))
+    }
+
+    /// The same for a round that writes little and times its tail. Freeing as much memory as
+    /// [`settle`](Self::settle) does would have the machine freeze in the middle of it.
+    pub fn settle_for_latency(&self, setup: &Setup) -> Result<()> {
+        self.rest(setup)?;
+        setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(15.0)))?;
+        host::touch_memory(TOUCHED_BYTES / 12)
+    }
+
+    fn rest(&self, setup: &Setup) -> Result<()> {
+        nix::unistd::syncfs(File::open(&self.data_dir)?)?;
+        self.wait_until_idle(Duration::from_secs_f64(setup.seconds(5.0))).map(drop)
     }
 
     /// Says whether the broker all but stopped using CPU within `limit`.
