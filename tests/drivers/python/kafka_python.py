@@ -48,12 +48,15 @@ def join(bootstrap, topic, group, assignor):
     )
     with closing(member):
         member.subscribe([topic], listener=Listener())
+        # A leader that joins without the topic's metadata joins again once it has it. If a poll times
+        # out during that join, kafka-python 3.0 never takes the result, and stops its heartbeats.
+        member.partitions_for_topic(topic)
         while not lines.stopping.is_set():
             poll_and_print(member)
 
 
 def poll_and_print(source):
-    records = [record for batch in source.poll(timeout_ms=200).values() for record in batch]
+    records = [record for batch in source.poll(timeout_ms=1000).values() for record in batch]
     for r in records:
         lines.print_record(r.partition, r.offset, r.timestamp, r.key, r.value, r.headers)
     return len(records)
