@@ -164,7 +164,7 @@ fn registration(config: &Config, listeners: &[Acceptor]) -> Registration {
         }
         (listener.name.clone(), Endpoint { host, port: if port == 0 { bound.address.port } else { port } })
     });
-    Registration { rack: config.rack.clone(), endpoints: endpoints.collect() }
+    Registration { rack: config.rack.clone(), endpoints: endpoints.collect(), ..Registration::default() }
 }
 
 async fn accept(acceptor: &Acceptor, listener: usize, plane: &DataPlane) -> Infallible {

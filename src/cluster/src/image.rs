@@ -21,11 +21,11 @@ pub fn is_internal_topic(name: &str) -> bool {
 }
 
 /// Counts the store's transactions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Revision(pub i64);
 
 /// Names a partition for ever: a topic created again under the same name has another id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
@@ -35,15 +35,54 @@ pub struct PartitionId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionEpoch(pub i32);
 
-/// Also the stored form, so a new field must be optional.
+/// Names one unbroken life of a broker's logs. A broker picks a new one at random whenever it may have lost
+/// records: after an unclean stop, or on finding a log missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Generation(pub u64);
+
+/// A replica that holds every committed record, for as long as its broker keeps this generation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub broker: BrokerId,
+    pub generation: Generation,
+}
+
+/// A change of replicas that is under way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassignment {
+    pub from: Vec<BrokerId>,
+    pub to: Vec<BrokerId>,
+}
+
+/// Also the stored form, so a new field must be optional.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
+    /// One of the ISR.
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
-    /// The preferred leader first.
+    /// The preferred leader first. During a reassignment, both the old and the new.
     pub replicas: Arc<[BrokerId]>,
-    pub isr: Arc<[BrokerId]>,
+    pub isr: Arc<[Holder]>,
+    /// Those that left the ISR while it was too small (KIP-966). While there are any, a leader commits nothing.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub eligible: Arc<[Holder]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reassignment: Option<Arc<Reassignment>>,
+    /// The brokers that a reassignment took it from, which alone permits them to delete their logs of it.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub former: Arc<[BrokerId]>,
+}
+
+impl Partition {
+    pub fn isr_brokers(&self) -> impl ExactSizeIterator<Item = &BrokerId> {
+        self.isr.iter().map(|holder| &holder.broker)
+    }
+
+    /// As in Kafka, no more are demanded than there are replicas. Those being added do not count.
+    pub fn min_isr(&self, configured: usize) -> usize {
+        configured.min(self.reassignment.as_ref().map_or(self.replicas.len(), |change| change.from.len()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +125,10 @@ pub struct Broker {
     pub id: BrokerId,
     /// The revision of its registration, so it grows with each start (KIP-903).
     pub epoch: Revision,
+    pub generation: Generation,
+    /// It is handing its partitions over, and must be given none.
+    pub stopping: bool,
+    pub shards: usize,
     pub rack: Option<String>,
     /// By listener name.
     pub endpoints: BTreeMap<String, Endpoint>,

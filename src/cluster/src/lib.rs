@@ -8,6 +8,7 @@ mod controller;
 mod image;
 pub mod partition;
 mod record;
+mod reports;
 mod service;
 pub mod store;
 mod view;
@@ -18,8 +19,9 @@ pub use controller::{
     check_topic_name, repeated,
 };
 pub use image::{
-    Broker, Deletion, Endpoint, Image, OFFSETS_TOPIC, Partition, PartitionEpoch, PartitionId, Revision,
-    Topic, is_internal_topic,
+    Broker, Deletion, Endpoint, Generation, Holder, Image, OFFSETS_TOPIC, Partition, PartitionEpoch,
+    PartitionId, Reassignment, Revision, Topic, is_internal_topic,
 };
 pub use record::Registration;
+pub use reports::{IsrProposal, LogEnd, Standing};
 pub use service::{ControllerHandle, ControllerService, Mode};

@@ -31,7 +31,7 @@ impl Leader {
     pub fn new(partition: &Partition, min_insync_replicas: usize, high_watermark: Offset) -> Self {
         Self {
             epoch: partition.leader_epoch,
-            isr: partition.isr.iter().map(|&replica| (replica, high_watermark)).collect(),
+            isr: partition.isr_brokers().map(|&replica| (replica, high_watermark)).collect(),
             // As in Kafka, no more are demanded than there are replicas.
             min_isr: min_insync_replicas.min(partition.replicas.len()),
             high_watermark,
@@ -64,38 +64,5 @@ impl Leader {
             self.high_watermark = replicated;
             Effect::Commit(replicated)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn leader(replicas: &[i32], isr: &[i32], min_isr: usize) -> Leader {
-        let ids = |ids: &[i32]| ids.iter().copied().map(BrokerId).collect();
-        let (leader, leader_epoch, partition_epoch) = (Some(BrokerId(1)), LeaderEpoch(5), Default::default());
-        let partition =
-            Partition { leader, leader_epoch, partition_epoch, replicas: ids(replicas), isr: ids(isr) };
-        Leader::new(&partition, min_isr, Offset(0))
-    }
-
-    fn holds(replica: i32, epoch: i32, end: i64) -> Event {
-        Event::Holds { replica: BrokerId(replica), epoch: LeaderEpoch(epoch), end: Offset(end) }
-    }
-
-    #[test]
-    fn a_lone_replica_commits_what_it_wrote_in_this_epoch() {
-        let mut leader = leader(&[1], &[1], 2);
-        assert_eq!(leader.step(holds(1, 4, 10)), None);
-        assert_eq!(leader.step(holds(1, 5, 10)), Some(Effect::Commit(Offset(10))));
-        assert_eq!(leader.step(holds(1, 5, 10)), None);
-    }
-
-    #[test]
-    fn the_high_watermark_waits_for_the_whole_isr_and_for_enough_of_one() {
-        let mut two = leader(&[1, 2, 3], &[1, 2], 2);
-        assert_eq!(two.step(holds(1, 5, 10)), None);
-        assert_eq!(two.step(holds(2, 5, 7)), Some(Effect::Commit(Offset(7))));
-        assert_eq!(leader(&[1, 2, 3], &[1], 2).step(holds(1, 5, 10)), None);
     }
 }

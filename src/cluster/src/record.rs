@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, TopicId};
 
-use crate::{Endpoint, PartitionId, Settings, Topic};
+use crate::{Endpoint, Generation, PartitionId, Settings, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
@@ -76,6 +76,9 @@ impl fmt::Display for Key {
 /// What a broker tells the cluster about itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registration {
+    pub generation: Generation,
+    pub stopping: bool,
+    pub shards: usize,
     pub rack: Option<String>,
     /// By listener name.
     pub endpoints: BTreeMap<String, Endpoint>,

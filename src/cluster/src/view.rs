@@ -61,9 +61,11 @@ impl View {
             Key::Cluster => image.cluster_id = decode(entry)?,
             Key::Controller => (image.controller, self.controller_term) = (decode(entry)?, entry.created),
             Key::Broker(id) => {
-                let Registration { rack, endpoints } = decode(entry)?;
-                Arc::make_mut(&mut image.brokers)
-                    .insert(id, Broker { id, epoch: entry.created, rack, endpoints });
+                let Registration { generation, stopping, shards, rack, endpoints } = decode(entry)?;
+                Arc::make_mut(&mut image.brokers).insert(
+                    id,
+                    Broker { id, epoch: entry.created, generation, stopping, shards, rack, endpoints },
+                );
             }
             Key::BrokerSettings(id) => {
                 _ = Arc::make_mut(&mut image.broker_settings).insert(id, decode(entry)?)

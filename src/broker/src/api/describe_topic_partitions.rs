@@ -77,7 +77,7 @@ fn describe(image: &Image, topic: &Topic, start: usize, most: usize) -> Describe
             .with_leader_id(broker_id(partition.leader))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&*partition.replicas))
-            .with_isr_nodes(broker_ids(&*partition.isr))
+            .with_isr_nodes(broker_ids(partition.isr_brokers()))
             .with_eligible_leader_replicas(Some(Vec::new()))
             .with_last_known_elr(Some(Vec::new()))
             .with_offline_replicas(offline_replicas(image, &partition.replicas))

@@ -37,8 +37,11 @@ impl Controller<'_> {
             if old.leader.is_some_and(|leader| leader != joined && is_live(&leader)) {
                 continue;
             }
-            let leader =
-                old.replicas.iter().copied().find(|replica| old.isr.contains(replica) && is_live(replica));
+            let leader = old
+                .replicas
+                .iter()
+                .copied()
+                .find(|replica| old.isr_brokers().any(|it| it == replica) && is_live(replica));
             if leader.or(old.leader).is_some() {
                 let leader_epoch = LeaderEpoch(old.leader_epoch.0 + 1);
                 let partition_epoch = PartitionEpoch(old.partition_epoch.0 + 1);

@@ -263,8 +263,15 @@ impl Controller<'_> {
                 leader: replicas.first().copied(),
                 leader_epoch: LeaderEpoch(0),
                 partition_epoch: PartitionEpoch(0),
-                isr: replicas.clone(),
+                isr: replicas
+                    .iter()
+                    .map(|&broker| crate::Holder {
+                        broker,
+                        generation: self.view.image.brokers[&broker].generation,
+                    })
+                    .collect(),
                 replicas,
+                ..Partition::default()
             };
             self.plan.put(Key::Partition(PartitionId { topic, index: record.partitions as i32 }), &partition);
             record.partitions += 1;
