@@ -85,6 +85,17 @@ pub(super) fn for_clients(source: &Source) -> Result<Vec<Listener>, InvalidConfi
     }
 }
 
+/// The name of the listener that other brokers connect to.
+pub(super) fn between_brokers(source: &Source, listeners: &[Listener]) -> Result<String, InvalidConfig> {
+    const KEY: &str = "inter.broker.listener.name";
+    let named = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    let chosen = match source.text(KEY) {
+        Some(name) => named(name).ok_or_else(|| source.invalid(KEY, "give the name of one of listeners"))?,
+        None => named("PLAINTEXT").unwrap_or(&listeners[0]),
+    };
+    Ok(chosen.name.clone())
+}
+
 fn named_addresses(source: &Source, key: &str) -> Result<Vec<(String, Address)>, InvalidConfig> {
     let of_controller = source.list("controller.listener.names");
     let mut found: Vec<(String, Address)> = Vec::new();

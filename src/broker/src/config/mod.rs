@@ -43,6 +43,8 @@ pub struct Config {
     pub log_dirs: Vec<PathBuf>,
     /// Never empty.
     pub listeners: Vec<Listener>,
+    /// The name of one of `listeners`.
+    pub inter_broker_listener: String,
     pub http_listener: Option<Address>,
     /// In the order given; `None` is the affinity mask.
     pub shard_cpus: Option<Vec<usize>>,
@@ -120,11 +122,13 @@ impl Config {
         check_topic_settings(&Settings::new(), &[&settings])?;
         let source = Source(&settings);
         let idle = "connections.max.idle.ms";
+        let listeners = listeners::for_clients(&source)?;
         Ok(Config {
             node_id: node_id(&source)?,
             rack: source.text("broker.rack").map(str::to_owned),
             log_dirs: log_dirs(&source)?,
-            listeners: listeners::for_clients(&source)?,
+            inter_broker_listener: listeners::between_brokers(&source, &listeners)?,
+            listeners,
             http_listener: listeners::http(&source)?,
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),

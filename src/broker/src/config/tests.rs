@@ -74,6 +74,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("listeners=SASL_SSL://:1", "no TLS or SASL"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect to a wildcard address"),
         ("advertised.listeners=X://h:1", "X is not in listeners"),
+        ("inter.broker.listener.name=X", "give the name of one of listeners"),
         ("authorizer.class.name=Acl", "authorizer.class.name is a security setting"),
         ("security.inter.broker.protocol=SSL", "is a security setting"),
         ("etcd.endpoints=h:2379", "etcd.endpoints describes a cluster"),
