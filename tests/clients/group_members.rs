@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use shardlog_harness::{Batch, Broker, Topic, wait_until};
 
-use crate::drivers::{Client, Consumed, Member};
+use shardlog_harness::drivers::{Client, Consumed, Member};
 
 const PARTITIONS: i32 = 6;
 

@@ -2,7 +2,7 @@
 
 use shardlog_harness::{Batch, Broker, Codec, Finished, Record, now_ms, run};
 
-use crate::drivers::Client;
+use shardlog_harness::drivers::Client;
 
 /// Runs a class of `org.apache.kafka.tools`. `args` is split at spaces.
 fn try_tool(class: &str, args: &str, input: &str) -> Finished {

@@ -4,7 +4,6 @@
 
 mod bench;
 mod differential;
-mod drivers;
 mod group_members;
 mod kafka_tools;
 mod offsets_topic;

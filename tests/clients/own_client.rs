@@ -12,7 +12,7 @@ use shardlog_harness::messages::FindCoordinatorRequest;
 use shardlog_harness::{Broker, Connection, text, wait_until};
 use shardlog_kafka::{Builder, Kafka};
 
-use crate::drivers::{Client, Member};
+use shardlog_harness::drivers::{Client, Member};
 
 fn kafka() -> Builder {
     let builder = Kafka::builder().property("offsets.topic.num.partitions", 3);

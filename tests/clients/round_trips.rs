@@ -5,7 +5,7 @@ use std::process::Command;
 use bytes::Bytes;
 use shardlog_harness::{Batch, Broker, Codec, Record, Topic, now_ms, records_in, run};
 
-use crate::drivers::{Client, Consumed, parse_records};
+use shardlog_harness::drivers::{Client, Consumed, parse_records};
 
 const BEFORE_ZSTD: &[Codec] = &[Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4];
 

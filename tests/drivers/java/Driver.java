@@ -38,7 +38,8 @@ public final class Driver {
         switch (args[0]) {
             case "produce" -> produce(config, args[2], List.of(args).subList(3, args.length));
             case "read" -> read(config, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
-            case "join" -> join(config, args[2], args[3], args[4]);
+            case "join" -> join(config, args[2], args[3], args[4], settings(args, 5));
+            case "count" -> count(config, args[2], Integer.parseInt(args[3]), settings(args, 4));
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
     }
@@ -72,29 +73,81 @@ public final class Driver {
         }
     }
 
-    private static void join(Properties config, String topic, String group, String assignor) throws Exception {
+    private static void join(Properties config, String topic, String group, String assignor, Properties settings) {
         config.put("group.id", group);
         config.put("partition.assignment.strategy", "org.apache.kafka.clients.consumer." + ASSIGNORS.get(assignor));
         config.put("auto.offset.reset", "earliest");
         config.put("heartbeat.interval.ms", "200");
         config.put("session.timeout.ms", "45000");
-        Semaphore left = new Semaphore(0);
+        config.putAll(settings);
+        untilSigterm(() -> {
+            try (var consumer = consumer(config)) {
+                consumer.subscribe(List.of(topic), new AssignmentPrinter());
+                while (!stopping) {
+                    pollAndPrint(consumer);
+                }
+            }
+        });
+    }
+
+    private static void count(Properties config, String topic, int partitions, Properties settings) {
+        config.put("enable.idempotence", "true");
+        config.putAll(settings);
+        long began = System.nanoTime();
+        untilSigterm(() -> {
+            try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+                for (int number = 0; !stopping; number++) {
+                    String value = Integer.toString(number);
+                    System.out.println("sent " + value);
+                    for (int partition = 0; partition < partitions; partition++) {
+                        producer.send(new ProducerRecord<>(topic, partition, null, value), (ack, error) -> {
+                            if (error != null) {
+                                fail(error);
+                            }
+                            long micros = (System.nanoTime() - began) / 1000;
+                            System.out.println(
+                                    "acked " + ack.partition() + " " + ack.offset() + " " + value + " " + micros);
+                        });
+                    }
+                    Thread.sleep(10);
+                }
+            }
+        });
+    }
+
+    private interface Work {
+        void run() throws Exception;
+    }
+
+    /** Runs work that ends once {@code stopping} is set, and then exits with 0. */
+    private static void untilSigterm(Work work) {
+        Semaphore done = new Semaphore(0);
         Thread stop = new Thread(() -> {
             stopping = true;
-            left.acquireUninterruptibly();
+            done.acquireUninterruptibly();
             Runtime.getRuntime().halt(0);
         });
         Runtime.getRuntime().addShutdownHook(stop);
-        try (var consumer = consumer(config)) {
-            consumer.subscribe(List.of(topic), new AssignmentPrinter());
-            while (!stopping) {
-                pollAndPrint(consumer);
-            }
+        try {
+            work.run();
         } catch (Exception e) {
-            e.printStackTrace();
-            Runtime.getRuntime().halt(1);
+            fail(e);
         }
-        left.release();
+        done.release();
+    }
+
+    private static void fail(Exception e) {
+        e.printStackTrace();
+        Runtime.getRuntime().halt(1);
+    }
+
+    private static Properties settings(String[] args, int first) {
+        Properties settings = new Properties();
+        for (String setting : List.of(args).subList(first, args.length)) {
+            String[] pair = setting.split("=", 2);
+            settings.put(pair[0], pair[1]);
+        }
+        return settings;
     }
 
     private static KafkaConsumer<String, String> consumer(Properties config) {

@@ -1,5 +1,6 @@
 """librdkafka, through confluent-kafka, behind the command line of ../README.md."""
 
+import time
 from contextlib import closing
 
 import lines
@@ -21,6 +22,29 @@ def produce(bootstrap, topic, partition, codec, records):
     producer.flush()
 
 
+def count(bootstrap, topic, partitions, *settings):
+    def acked(error, m):
+        check(error, m)
+        offset = -1 if m.offset() is None else m.offset()
+        print("acked", m.partition(), offset, m.value().decode(), time.monotonic_ns() // 1000, flush=True)
+
+    producer = Producer({"bootstrap.servers": bootstrap, "enable.idempotence": True} | to_config(settings))
+    number = 0
+    while not lines.stopping.is_set():
+        print("sent", number, flush=True)
+        for partition in range(partitions):
+            producer.produce(topic, str(number), partition=partition, on_delivery=acked)
+        number += 1
+        due = time.monotonic() + 0.01
+        while (left := due - time.monotonic()) > 0:
+            producer.poll(max(left, 0.001))
+    producer.flush()
+
+
+def to_config(settings):
+    return dict(setting.split("=", 1) for setting in settings)
+
+
 def check(error, _message):
     if error:
         raise KafkaException(error)
@@ -34,14 +58,14 @@ def read(bootstrap, topic, partitions, count):
             count -= poll_and_print(reader)
 
 
-def join(bootstrap, topic, group, assignor):
+def join(bootstrap, topic, group, assignor, *settings):
     assignment = lines.Assignment()
     config = {
         "partition.assignment.strategy": assignor,
         "auto.offset.reset": "earliest",
         "heartbeat.interval.ms": 200,
     }
-    with consumer(bootstrap, group, config) as member:
+    with consumer(bootstrap, group, config | to_config(settings)) as member:
         member.subscribe(
             [topic],
             on_assign=lambda _, partitions: assignment.add(partitions),
@@ -65,4 +89,4 @@ def poll_and_print(source):
 
 
 if __name__ == "__main__":
-    lines.main(produce, read, join)
+    lines.main(produce, read, join, count)

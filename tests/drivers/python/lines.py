@@ -7,7 +7,7 @@ import threading
 stopping = threading.Event()
 
 
-def main(produce, read, join):
+def main(produce, read, join, count=None):
     command, bootstrap, topic, *rest = sys.argv[1:]
     if command == "produce":
         records = [parse(line) for line in sys.stdin.read().splitlines()]
@@ -18,6 +18,9 @@ def main(produce, read, join):
     elif command == "join":
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())
         join(bootstrap, topic, *rest)
+    elif command == "count" and count:
+        signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+        count(bootstrap, topic, int(rest[0]), *rest[1:])
     else:
         sys.exit(f"unknown command {command}")
 

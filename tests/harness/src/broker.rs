@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 use shardlog_kafka::Port;
 use tempfile::TempDir;
 
+use crate::process::tail;
 use crate::{Connection, Finished, HttpReply, Metrics, Process, http, wait_until};
 
 /// A command that runs the built binary.
@@ -33,6 +34,7 @@ fn default_shard_count() -> usize {
 pub struct Broker {
     /// First, so that the process ends before its directory and ports are given up.
     process: Option<Process>,
+    frozen: bool,
     earlier_output: String,
     settings: BTreeMap<String, String>,
     file: Option<PathBuf>,
@@ -67,6 +69,7 @@ impl Broker {
         std::fs::create_dir_all(&parent).unwrap();
         let mut broker = Self {
             process: None,
+            frozen: false,
             earlier_output: String::new(),
             settings: BTreeMap::new(),
             file: None,
@@ -131,10 +134,21 @@ impl Broker {
     /// Starts the process, and waits until it is ready.
     #[track_caller]
     pub fn launch(&mut self) {
-        assert!(self.process.is_none(), "the broker is already running");
-        self.process = Some(Process::spawn(&self.command(), ""));
+        self.spawn();
+        self.wait_until_ready();
+    }
+
+    /// Starts the process, and does not wait.
+    #[track_caller]
+    pub fn spawn(&mut self) {
+        assert!(self.process.is_none(), "{} is already running", self.name());
+        self.process = Some(Process::spawn(&self.command(), "").named(self.name()));
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&mut self) {
         let has_http = self.settings.get("http.listener") == Some(&self.http_address());
-        wait_until("the broker to be ready", || {
+        wait_until(&format!("{} to be ready", self.name()), || {
             assert_eq!(self.process().exit_status(), None, "the broker exited while starting");
             if has_http {
                 http::get(&self.http_address(), "/health/ready").is_ok_and(|reply| reply.status == 200)
@@ -174,8 +188,41 @@ impl Broker {
     pub fn wait_for_exit(&mut self) -> Finished {
         let finished = self.process().wait();
         self.earlier_output = self.output();
-        self.process = None;
+        (self.process, self.frozen) = (None, false);
         finished
+    }
+
+    /// SIGSTOP: its sockets stay open, and nothing answers.
+    #[track_caller]
+    pub fn freeze(&mut self) {
+        self.process().freeze();
+        self.frozen = true;
+    }
+
+    #[track_caller]
+    pub fn thaw(&mut self) {
+        self.process().thaw();
+        self.frozen = false;
+    }
+
+    /// Empties the data directory of a broker that is not running, as a new disk would.
+    #[track_caller]
+    pub fn wipe(&mut self) {
+        assert!(self.process.is_none(), "{} is running", self.name());
+        std::fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
+    /// Whether it was launched, and has not been waited for since.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    fn name(&self) -> String {
+        self.settings.get("node.id").map_or("the broker".into(), |id| format!("broker {id}"))
     }
 
     #[track_caller]
@@ -225,6 +272,15 @@ impl Broker {
         files
     }
 
+    /// A partition's segments, end to end. One that is deleted meanwhile is left out.
+    pub fn log_bytes(&self, topic: &str, partition: i32) -> Vec<u8> {
+        self.partition_files(topic, partition, "log")
+            .iter()
+            .flat_map(std::fs::read)
+            .collect::<Vec<_>>()
+            .concat()
+    }
+
     #[track_caller]
     pub fn connect(&self) -> Connection {
         Connection::open(&self.address())
@@ -249,7 +305,7 @@ impl Drop for Broker {
             let output = self.output();
             assert!(!output.contains("panicked at"), "the broker panicked:\n{output}");
         } else if !self.earlier_output.is_empty() {
-            eprintln!("---- the broker's earlier launches ----\n{}", self.earlier_output);
+            eprintln!("---- earlier launches of {} ----\n{}", self.name(), tail(&self.earlier_output));
         }
     }
 }

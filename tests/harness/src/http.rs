@@ -1,4 +1,4 @@
-//! Just enough HTTP to read the broker's health and metrics.
+//! Just enough HTTP to read the broker's health and metrics, and to ask etcd.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -14,10 +14,15 @@ pub struct HttpReply {
 }
 
 pub(crate) fn get(address: &str, path: &str) -> io::Result<HttpReply> {
+    exchange(address, "GET", path, "")
+}
+
+pub(crate) fn exchange(address: &str, method: &str, path: &str, body: &str) -> io::Result<HttpReply> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     // In HTTP/1.0 a body is never chunked, and ends with the connection.
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    let headers = format!("Host: {address}\r\nContent-Length: {}\r\n", body.len());
+    stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n{body}").as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
     let parsed = reply.split_once("\r\n\r\n").and_then(|(head, body)| {

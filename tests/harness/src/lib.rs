@@ -1,26 +1,35 @@
 //! What the end-to-end tests stand on. Start with [`Broker`], then [`Connection`] and [`Batch`].
+//! Several brokers and an etcd are a [`Cluster`].
 //!
 //! Every function here panics when it fails, and gives up after [`PATIENCE`]. The crate shares no code with
 //! the product, so a mistake in the product's framing or batch format cannot cancel itself out.
 
 mod batch;
 mod broker;
+mod cluster;
 mod codec;
 mod connection;
+pub mod drivers;
+mod etcd;
 mod http;
 mod process;
+mod relay;
 pub mod request;
 mod shorthand;
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use batch::{Batch, Record, records_in};
 pub use broker::{Broker, shardlog};
+pub use cluster::{Cluster, Placement};
 pub use codec::Codec;
 pub use connection::{Connection, Pending};
+pub use etcd::{Etcd, EtcdMember};
 pub use http::{HttpReply, Metrics};
 pub use kafka_protocol::{ResponseError, messages, protocol};
-pub use process::{Finished, Process, run};
+pub use process::{Finished, HungThread, Process, run};
+pub use relay::Relay;
 pub use request::{Topic, text};
 
 /// How long anything may take. Generous, so that a loaded machine fails no test.
@@ -29,15 +38,38 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// Polls until `probe` yields a value.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let Ok(value) = poll(|| probe().ok_or(())) else { panic!("gave up waiting for {what}") };
+    value
+}
+
+/// Polls until what `look` sees is `wanted`, and returns that. A failure shows what it saw last.
+#[track_caller]
+pub fn wait_to_see<T: Debug>(what: &str, mut look: impl FnMut() -> T, wanted: impl Fn(&T) -> bool) -> T {
+    let outcome = poll(|| {
+        let seen = look();
+        if wanted(&seen) { Ok(seen) } else { Err(seen) }
+    });
+    match outcome {
+        Ok(seen) => seen,
+        Err(seen) => panic!("gave up waiting for {what}; the last seen was {:.3000}", format!("{seen:?}")),
+    }
+}
+
+/// Polls until `look` sees `wanted`.
+#[track_caller]
+pub fn wait_for_eq<T: Debug + PartialEq<U>, U: Debug>(what: &str, look: impl FnMut() -> T, wanted: U) {
+    wait_to_see(&format!("{what} to be {:.1000}", format!("{wanted:?}")), look, |seen| *seen == wanted);
+}
+
+fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let started = Instant::now();
     loop {
-        if let Some(value) = probe() {
-            return value;
+        match attempt() {
+            Err(_) if started.elapsed() < PATIENCE => std::thread::sleep(
+                (started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+            ),
+            outcome => return outcome,
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(
-            (started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),
-        );
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use bytes::Bytes;
-use shardlog_harness::{Codec, Process, Record, run, wait_until};
+
+use crate::{Codec, Process, Record, run, wait_to_see, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
@@ -40,11 +42,49 @@ impl Client {
 
     /// Starts a member of `group`. `assignor` is `range`, `roundrobin` or `cooperative-sticky`.
     pub fn join(self, bootstrap: &str, topic: &str, group: &str, assignor: &str) -> Member {
-        Member(Process::spawn(self.command().args(["join", bootstrap, topic, group, assignor]), ""))
+        self.join_with(bootstrap, topic, group, assignor, &[])
+    }
+
+    /// The same with `KEY=VALUE` settings, which only Java and librdkafka take.
+    pub fn join_with(
+        self,
+        bootstrap: &str,
+        topic: &str,
+        group: &str,
+        assignor: &str,
+        settings: &[&str],
+    ) -> Member {
+        let mut command = self.command();
+        command.args(["join", bootstrap, topic, group, assignor]).args(settings);
+        Member(Process::spawn(&command, "").named(format!("the {self:?} consumer")))
+    }
+
+    /// Starts a producer that counts up in each partition. Only Java and librdkafka have one.
+    pub fn count(self, bootstrap: &str, topic: &str, partitions: usize, settings: &[&str]) -> Counter {
+        let mut command = self.command();
+        command.args(["count", bootstrap, topic, &partitions.to_string()]).args(settings);
+        let process = Process::spawn(&command, "").named(format!("the {self:?} producer"));
+        Counter { process, read_bytes: 0, acks: vec![Vec::new(); partitions], sent: 0 }
+    }
+
+    /// Settings with which Java or librdkafka notices a fault within 1.5 s, and a new leader within 0.1 s.
+    pub fn impatient_settings(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Librdkafka => &["socket.timeout.ms=1500", "topic.metadata.refresh.interval.ms=100"],
+            _ => &["request.timeout.ms=1500", "metadata.max.age.ms=100"],
+        };
+        let common = [
+            "retry.backoff.ms=20",
+            "retry.backoff.max.ms=100",
+            "reconnect.backoff.ms=20",
+            "reconnect.backoff.max.ms=200",
+            "socket.connection.setup.timeout.ms=1000",
+        ];
+        [own, &common].concat()
     }
 
     fn command(self) -> Command {
-        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/drivers");
+        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("drivers");
         let installed = |path: &str| {
             let path = shardlog_kafka::cache_dir().unwrap().join("tests").join(path);
             assert!(path.exists(), "{} is missing: run tests/install", path.display());
@@ -91,6 +131,11 @@ impl Member {
         last.unwrap_or_default().split_whitespace().map(|partition| partition.parse().unwrap()).collect()
     }
 
+    /// How often it has been given partitions.
+    pub fn assignments(&mut self) -> usize {
+        self.output().lines().filter(|line| line.starts_with("assigned ")).count()
+    }
+
     /// All that it has consumed so far.
     pub fn records(&mut self) -> Vec<Consumed> {
         parse_records(&self.output())
@@ -113,6 +158,88 @@ impl Member {
         let mut output = self.0.stdout();
         output.truncate(output.rfind('\n').unwrap_or(0));
         output
+    }
+}
+
+/// An idempotent `acks=all` producer that sends 0, 1, 2 and so on to each partition, 100 numbers a second.
+pub struct Counter {
+    process: Process,
+    read_bytes: usize,
+    acks: Vec<Vec<Ack>>,
+    sent: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ack {
+    pub number: usize,
+    /// librdkafka gives none for a batch that timed out, and that it takes as delivered because a later one was.
+    pub offset: Option<usize>,
+    /// On a clock of the producer's own.
+    pub at: Duration,
+}
+
+impl Counter {
+    /// By partition, in the order in which they came.
+    #[track_caller]
+    pub fn acks(&mut self) -> &[Vec<Ack>] {
+        assert_eq!(self.process.exit_status(), None, "the producer exited");
+        self.read();
+        &self.acks
+    }
+
+    /// How many numbers it has sent to each partition.
+    #[track_caller]
+    pub fn sent(&mut self) -> usize {
+        self.acks();
+        self.sent
+    }
+
+    /// Waits until every partition has acknowledged a number that is sent after this call, and returns that.
+    #[track_caller]
+    pub fn wait_for_new_acks(&mut self) -> usize {
+        let number = self.sent() + 1;
+        let counts = || self.acks().iter().map(Vec::len).collect::<Vec<_>>();
+        let what = format!("each partition to acknowledge number {number}");
+        wait_to_see(&what, counts, |counts| counts.iter().all(|count| *count > number));
+        number
+    }
+
+    /// Stops it, requires that each number was acknowledged once and at the offset of that number, and returns
+    /// how many each partition got.
+    #[track_caller]
+    pub fn finish(&mut self) -> usize {
+        self.process.terminate().success();
+        self.read();
+        for (partition, acks) in self.acks.iter_mut().enumerate() {
+            assert_eq!(acks.len(), self.sent, "acknowledgements in partition {partition}");
+            acks.sort_by_key(|ack| ack.number);
+            for (number, ack) in acks.iter().enumerate() {
+                assert_eq!(
+                    (ack.number, ack.offset.unwrap_or(number)),
+                    (number, number),
+                    "partition {partition}"
+                );
+            }
+        }
+        self.sent
+    }
+
+    fn read(&mut self) {
+        let lines = self.process.stdout_lines_from(self.read_bytes);
+        self.read_bytes += lines.len();
+        for line in lines.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                ["sent", number] => self.sent = number.parse::<usize>().unwrap() + 1,
+                ["acked", partition, offset, number, micros] => {
+                    self.acks[partition.parse::<usize>().unwrap()].push(Ack {
+                        number: number.parse().unwrap(),
+                        offset: offset.parse().ok(),
+                        at: Duration::from_micros(micros.parse().unwrap()),
+                    });
+                }
+                _ => panic!("the producer printed {line:?}"),
+            }
+        }
     }
 }
 
