@@ -1,0 +1,13 @@
+//! Several brokers and a real etcd. A module per behaviour; `shardlog_harness::Cluster` starts them.
+//!
+//! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
+
+mod acknowledgements;
+mod common;
+mod coordinators;
+mod divergence;
+mod elections;
+mod faults;
+mod followers;
+mod ledger;
+mod routing;

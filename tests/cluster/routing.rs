@@ -1,0 +1,110 @@
+//! Where clients are sent: to a new leader (KIP-951), or to a follower in their rack (KIP-392).
+
+use shardlog_harness::ResponseError::{FencedLeaderEpoch, NotLeaderOrFollower};
+use shardlog_harness::drivers::Client;
+use shardlog_harness::{Batch, Cluster, Topic, error, request, text, wait_for_eq};
+
+use crate::common::{produce, stored_values, write_to_leader_alone};
+
+#[test]
+fn an_error_names_the_new_leader_and_its_address() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[]);
+    cluster[2].restart();
+    cluster.wait_until_in_sync("events");
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    let leader = (3, cluster.placement("events", 0).leader_epoch);
+    let address = [(3, cluster[3].address())];
+
+    // A follower, and a broker with no replica.
+    for id in [2, 1] {
+        let reply = cluster[id].connect().call(&produce(&topic, "b"));
+        let partition = &reply.responses[0].partition_responses[0];
+        assert_eq!(error(partition.error_code), Some(NotLeaderOrFollower));
+        assert_eq!((partition.current_leader.leader_id.0, partition.current_leader.leader_epoch), leader);
+        let nodes =
+            reply.node_endpoints.iter().map(|node| (node.node_id.0, format!("{}:{}", node.host, node.port)));
+        assert_eq!(nodes.collect::<Vec<_>>(), address);
+
+        let latest = cluster[id].connect().list_offset(&topic, 0, request::LATEST);
+        assert_eq!(error(latest.error_code), Some(NotLeaderOrFollower));
+    }
+    for (id, epoch, expected) in
+        [(1, -1, NotLeaderOrFollower), (2, 0, FencedLeaderEpoch), (3, 0, FencedLeaderEpoch)]
+    {
+        let mut fetch = request::fetch(&topic, [(0, 0)]);
+        fetch.topics[0].partitions[0].current_leader_epoch = epoch;
+        let reply = cluster[id].connect().call(&fetch);
+        let partition = &reply.responses[0].partitions[0];
+        assert_eq!(error(partition.error_code), Some(expected), "broker {id}");
+        assert_eq!((partition.current_leader.leader_id.0, partition.current_leader.leader_epoch), leader);
+        let nodes =
+            reply.node_endpoints.iter().map(|node| (node.node_id.0, format!("{}:{}", node.host, node.port)));
+        assert_eq!(nodes.collect::<Vec<_>>(), address);
+    }
+}
+
+/// Broker `n` is in `rack-n`, and broker 2 leads.
+fn in_racks() -> (Cluster, Topic) {
+    let selector = ("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector");
+    let mut cluster = Cluster::stopped(3, &[selector]);
+    cluster.ids().into_iter().for_each(|id| _ = cluster[id].set("broker.rack", format!("rack-{id}")));
+    cluster.launch();
+    let topic = cluster.create_assigned("events", &[&[2, 1, 3]], &[]);
+    (cluster, topic)
+}
+
+/// The replica that a consumer in `rack` is sent to, and how many batches it gets.
+#[track_caller]
+fn fetch_in(rack: &str, cluster: &Cluster, id: i32, topic: &Topic) -> (i32, usize) {
+    let mut reply = cluster[id].connect().call(&request::fetch(topic, [(0, 0)]).with_rack_id(text(rack)));
+    let partition = reply.responses.remove(0).partitions.remove(0);
+    assert_eq!(error(partition.error_code), None);
+    (partition.preferred_read_replica.0, Batch::decode_all(&partition.records.unwrap_or_default()).len())
+}
+
+#[test]
+fn a_consumer_is_sent_to_an_in_sync_follower_in_its_rack() {
+    let (mut cluster, topic) = in_racks();
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    assert_eq!(fetch_in("rack-3", &cluster, 2, &topic), (3, 0));
+    for rack in ["rack-2", "elsewhere", ""] {
+        assert_eq!(fetch_in(rack, &cluster, 2, &topic), (-1, 1), "in {rack:?}");
+    }
+    wait_for_eq("the follower's answer", || fetch_in("rack-3", &cluster, 3, &topic), (-1, 1));
+
+    cluster[3].kill();
+    cluster.wait_for_isr("events", 0, &[1, 2]);
+    wait_for_eq("the leader's answer", || fetch_in("rack-3", &cluster, 2, &topic), (-1, 1));
+}
+
+#[test]
+fn a_follower_shows_a_record_only_once_it_is_committed() {
+    let (mut cluster, topic) = in_racks();
+    cluster.wait_until_identical("events");
+    cluster[3].freeze();
+    write_to_leader_alone(&cluster[2], &topic, "a");
+    wait_for_eq("the follower's log", || stored_values(&cluster[1], &topic), ["a"]);
+    let mut consumer = cluster[1].connect();
+    let poll = consumer.send(&request::fetch(&topic, [(0, 0)]).with_min_bytes(1).with_max_wait_ms(i32::MAX));
+    consumer.assert_waiting();
+
+    cluster[3].thaw();
+    let woken = consumer.receive(poll).responses.remove(0).partitions.remove(0);
+    assert_eq!((woken.high_watermark, Batch::decode_all(&woken.records.unwrap()).len()), (1, 1));
+}
+
+#[test]
+fn librdkafka_reads_from_the_follower_in_its_rack() {
+    const BYTES: usize = 500_000;
+    let (cluster, topic) = in_racks();
+    cluster.append(&topic, 0, &Batch::of(["x".repeat(BYTES)]));
+    let sent =
+        || [1, 2, 3].map(|id| cluster[id].metrics().sum("shardlog_shard_sent_bytes_total", &[]) as usize);
+    let before = sent();
+    Client::Librdkafka
+        .join_with(&cluster.bootstrap(), "events", "readers", "range", &["client.rack=rack-3"])
+        .wait_for_records(1);
+    let have_sent_it = || std::array::from_fn::<_, 3, _>(|i| sent()[i] - before[i] > BYTES);
+    wait_for_eq("the brokers that have sent the record", have_sent_it, [false, false, true]);
+}
