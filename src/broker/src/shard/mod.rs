@@ -6,6 +6,7 @@
 mod append;
 mod cleaner;
 mod links;
+mod lone;
 mod maintenance;
 mod read;
 mod replica;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::lone::Leader;
 use shardlog_cluster::PartitionId;
-use shardlog_cluster::partition::Leader;
 use shardlog_log::{Log, Mark};
 use shardlog_shards::Budget;
 use shardlog_wire::Offset;

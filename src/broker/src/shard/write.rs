@@ -6,8 +6,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::lone::{Effect, Event};
 use shardlog_cluster::PartitionId;
-use shardlog_cluster::partition::{Effect, Event};
 use shardlog_log::{Error, Prepare};
 use shardlog_shards::{Budget, Signal, ring, task};
 use shardlog_wire::now_ms;

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 
-use crate::Partition;
+use shardlog_cluster::Partition;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
