@@ -25,7 +25,8 @@ pub enum Role {
         leader: BrokerId,
         epoch: LeaderEpoch,
     },
-    /// There is no leader, or none but an earlier life of this broker, or this broker has not registered.
+    /// There is no leader, or none but an earlier life of this broker; or this broker is no replica, or has not
+    /// registered.
     Idle(LeaderEpoch),
 }
 
@@ -50,7 +51,9 @@ impl Role {
                     _ => *self = Self::Leader(Leader::new(broker, partition, limits, ends, now)),
                 }
             }
-            (Some(me), Some(leader)) if leader != me.broker => *self = Self::Follower { leader, epoch },
+            (Some(me), Some(leader)) if leader != me.broker && partition.replicas.contains(&me.broker) => {
+                *self = Self::Follower { leader, epoch };
+            }
             _ => *self = Self::Idle(epoch),
         }
         self.term() != before
