@@ -8,8 +8,9 @@ use shardlog_wire::batch::{Accepted, BatchHeader};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TimestampType};
 use smallvec::SmallVec;
 
-use crate::directory::LOG;
+use crate::directory::{LOG, Marker};
 use crate::error::Context;
+use crate::replicate::Gaps;
 use crate::segment::{Segment, SegmentFiles, Summary};
 use crate::{DiskFile, Error, Log, Wait};
 
@@ -36,6 +37,7 @@ pub struct Prepare {
 enum Step {
     Open,
     Trim(u64),
+    MarkGaps,
     Roll { is_first_name_durable: bool },
 }
 
@@ -51,6 +53,11 @@ impl Prepare {
                     self.files.directory.sync()?;
                 }
                 self.files.create()?
+            }
+            Step::MarkGaps => {
+                self.files.directory.set_marker(Marker::Gaps)?;
+                self.files.directory.sync()?;
+                self.files.file(Wait::Yes)?
             }
             Step::Open | Step::Trim(_) => self.files.file(Wait::Yes)?,
         };
@@ -88,7 +95,7 @@ impl Log {
             if let Some(original) = self.producers.check(producer, header, base_offset)? {
                 return Ok(place(header, original.base_offset, original.timestamp));
             }
-            self.producers.record(producer, header, self.written().offset, now_ms);
+            self.producers.record(producer, header, self.committed().offset, self.written().offset, now_ms);
         }
         self.epochs.begin(epoch, base_offset);
         let appended = place(header, base_offset, header.max_timestamp);
@@ -102,11 +109,15 @@ impl Log {
     /// After an error, all beyond the written end has been forgotten, as if never appended.
     pub fn write(&mut self, now_ms: i64, staging: &mut Vec<u8>) -> Result<Option<Prepare>, Error> {
         let mut opened = self.opened.take();
+        if !self.pending.is_empty() {
+            self.marks.remember(self.written());
+        }
         while !self.pending.is_empty() || self.roll_wanted {
             let is_first_name_durable = self.synced_name.is_some() || self.segments.len() > 1;
             let (count, active) = (self.fitting(now_ms), self.active());
             let (files, step) = match opened.take().map_or_else(|| active.files.file(Wait::No), Ok) {
                 _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
+                _ if self.gaps == Gaps::Queued => (active.files.clone(), Step::MarkGaps),
                 _ if count == 0 => (
                     SegmentFiles::new(&self.directory, active.summary.end),
                     Step::Roll { is_first_name_durable },
@@ -120,6 +131,7 @@ impl Log {
             };
             return Ok(Some(Prepare { files, step }));
         }
+        self.producers.shorten_lists(self.committed().offset, self.written().offset);
         Ok(None)
     }
 
@@ -129,6 +141,7 @@ impl Log {
         match step {
             Step::Open => {}
             Step::Trim(_) => self.torn = false,
+            Step::MarkGaps => self.gaps = Gaps::Marked,
             Step::Roll { .. } => {
                 self.active_mut().index_newest();
                 self.segments.push(Segment::new(files.clone(), Summary::empty(files.base, now_ms)));
@@ -164,7 +177,7 @@ impl Log {
         let (config, active) = (&*self.config, self.active());
         let summary = &active.summary;
         let index_full = active.recent.largest_after(&summary.stored) + 12 > config.segment_index_bytes;
-        if summary.size > 0 && (self.roll_wanted || index_full) {
+        if summary.size > 0 && (self.roll_wanted || index_full || active.is_cut) {
             return 0;
         }
         // Compaction leaves the active segment alone, so its longest lag needs a roll.
@@ -217,6 +230,9 @@ impl Log {
         let end = self.written().offset;
         self.pending.clear();
         self.roll_wanted = false;
+        if self.gaps == Gaps::Queued {
+            self.gaps = Gaps::None;
+        }
         self.producers.cut_back(end);
         self.epochs.cut_back(end);
     }

@@ -17,7 +17,7 @@ use crate::error::Context;
 use crate::index::{Entries, Stored};
 use crate::producers::ProducerState;
 use crate::segment::{SegmentFiles, Summary};
-use crate::{Directory, DiskFile, Error, Flush, Flushed, Log, Trash};
+use crate::{Directory, DiskFile, Error, Flush, Flushed, Log, Mark, Trash};
 
 pub(crate) const FILE: &str = "shardlog.checkpoint";
 const STAGED: &str = "shardlog.checkpoint.tmp";
@@ -31,6 +31,7 @@ const MANY: usize = 32;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct State {
     pub start: Offset,
+    pub committed: Mark,
     pub segments: Vec<Summary>,
     pub epochs: Epochs,
     pub producers: Vec<(ProducerId, ProducerState)>,
@@ -63,7 +64,7 @@ impl State {
 }
 
 pub struct Checkpoint {
-    flush: Flush,
+    pub(crate) flush: Flush,
     pub(crate) state: State,
     changes: u64,
     /// Index entries to store, after what the files hold.
@@ -79,9 +80,9 @@ pub struct Checkpoint {
 
 /// The outcome of a [`Checkpoint`]. Give it to [`Log::saved`].
 pub struct Saved {
-    checkpoint: Checkpoint,
-    outcome: Result<(), Error>,
-    trash: Trash,
+    pub(crate) checkpoint: Checkpoint,
+    pub(crate) outcome: Result<(), Error>,
+    pub(crate) trash: Trash,
 }
 
 impl Checkpoint {
@@ -200,10 +201,17 @@ impl Log {
 
     /// Plans a checkpoint at the written end. With `last`, nothing may be written from now on.
     pub fn checkpoint(&mut self, last: bool) -> Checkpoint {
+        self.pending.shrink_to_fit();
+        self.marks.shrink_to_fit();
+        let dropped = std::mem::take(&mut self.dropped);
+        Checkpoint { binding: !dropped.is_empty(), dropped, ..self.snapshot(last) }
+    }
+
+    /// A checkpoint that leaves the dropped segments to a later one.
+    pub(crate) fn snapshot(&self, last: bool) -> Checkpoint {
         let end = self.written().offset;
         let mut epochs = self.epochs.clone();
         epochs.cut_back(end);
-        self.pending.shrink_to_fit();
         let unstored = self.segments.iter().filter(|segment| !segment.recent.is_empty());
         let finished = &self.segments[..self.segments.len() - usize::from(!last)];
         let reserved = finished.iter().filter(|segment| segment.reserved || self.torn && last);
@@ -211,6 +219,7 @@ impl Log {
             flush: self.flush(),
             state: State {
                 start: self.start,
+                committed: self.committed(),
                 segments: self.segments.iter().map(|segment| segment.summary).collect(),
                 epochs,
                 producers: self.producers.snapshot(end),
@@ -221,32 +230,36 @@ impl Log {
                 .map(|segment| (segment.files.clone(), segment.summary.stored, segment.recent.clone()))
                 .collect(),
             trims: reserved.map(|segment| (segment.files.clone(), segment.summary.size)).collect(),
-            binding: !self.dropped.is_empty(),
-            dropped: std::mem::take(&mut self.dropped),
+            binding: false,
+            dropped: Vec::new(),
             cleaned: None,
         }
     }
 
     /// Ends a checkpoint. The files in the trash are the caller's to remove, whatever the outcome.
-    pub fn saved(&mut self, Saved { checkpoint, outcome, trash }: Saved) -> (Result<(), Error>, Trash) {
-        self.dropped.splice(..0, checkpoint.dropped);
+    pub fn saved(&mut self, Saved { mut checkpoint, outcome, trash }: Saved) -> (Result<(), Error>, Trash) {
+        self.dropped.splice(..0, std::mem::take(&mut checkpoint.dropped));
+        // One that failed may have got as far as the disk.
+        self.checkpointed = checkpoint.flush.upto;
         if outcome.is_ok() {
-            if let Some(cleaned) = checkpoint.cleaned {
+            if let Some(cleaned) = checkpoint.cleaned.take() {
                 self.install(cleaned);
             }
-            for segment in &mut self.segments {
-                let summaries = &checkpoint.state.segments;
-                if let Ok(index) =
-                    summaries.binary_search_by_key(&segment.summary.base, |summary| summary.base)
-                {
-                    segment.set_stored(summaries[index].stored);
-                }
-                segment.reserved &=
-                    !checkpoint.trims.iter().any(|(files, _)| Arc::ptr_eq(files, &segment.files));
-            }
-            (self.saved_changes, self.saved_bytes) = (checkpoint.changes, checkpoint.flush.upto.bytes);
+            self.take_in(&checkpoint);
             self.flushed(Flushed(checkpoint.flush.upto));
         }
         (outcome, trash)
+    }
+
+    /// Notes what a checkpoint that succeeded has stored.
+    pub(crate) fn take_in(&mut self, checkpoint: &Checkpoint) {
+        for segment in &mut self.segments {
+            let summaries = &checkpoint.state.segments;
+            if let Ok(index) = summaries.binary_search_by_key(&segment.summary.base, |summary| summary.base) {
+                segment.set_stored(summaries[index].stored);
+            }
+            segment.reserved &= !checkpoint.trims.iter().any(|(files, _)| Arc::ptr_eq(files, &segment.files));
+        }
+        (self.saved_changes, self.saved_bytes) = (checkpoint.changes, checkpoint.flush.upto.bytes);
     }
 }

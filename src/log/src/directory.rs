@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use shardlog_wire::{Offset, TopicId};
 
@@ -19,6 +19,27 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) const LOG: &str = "log";
 pub(crate) const OFFSET_INDEX: &str = "index";
 pub(crate) const TIME_INDEX: &str = "timeindex";
+
+/// An empty file that tells recovery something by being there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Marker {
+    /// Offsets may have gaps, also between segments.
+    Compacted,
+    /// Offsets may have gaps within segments.
+    Gaps,
+    /// The log may have been cut, and that not made durable.
+    Cutting,
+}
+
+impl Marker {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compacted => "shardlog.compacted",
+            Self::Gaps => "shardlog.gaps",
+            Self::Cutting => "shardlog.cutting",
+        }
+    }
+}
 
 /// What an entry of a data directory is, going by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +74,8 @@ pub struct Directory {
     path: PathBuf,
     /// Set before the directory is renamed, since another may take its name.
     gone: AtomicBool,
+    /// Changes when a cut of the log starts and when it ends, so that a compaction pass can tell.
+    cuts: AtomicU64,
 }
 
 impl Directory {
@@ -63,12 +86,18 @@ impl Directory {
             storage,
             path: data_dir.join(format!("{topic}-{index}")),
             gone: AtomicBool::new(false),
+            cuts: AtomicU64::new(0),
         })
     }
 
     /// Another handle on the same path, for moving aside what is there while this one stays usable.
     pub fn twin(&self) -> Self {
-        Self { storage: self.storage.clone(), path: self.path.clone(), gone: AtomicBool::new(false) }
+        Self {
+            storage: self.storage.clone(),
+            path: self.path.clone(),
+            gone: AtomicBool::new(false),
+            cuts: AtomicU64::new(0),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -119,6 +148,30 @@ impl Directory {
 
     pub(crate) fn is_gone(&self) -> bool {
         self.gone.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn count_cut(&self) {
+        self.cuts.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn cuts(&self) -> u64 {
+        self.cuts.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn has_marker(&self, marker: Marker) -> Result<bool, Error> {
+        Ok(self.storage.read(&self.path.join(marker.name()))?.is_some())
+    }
+
+    /// It is durable once the directory has been synced.
+    pub(crate) fn set_marker(&self, marker: Marker) -> Result<(), Error> {
+        if !self.has_marker(marker)? {
+            self.storage.write(&self.path.join(marker.name()), &[])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn clear_marker(&self, marker: Marker) -> Result<(), Error> {
+        self.storage.remove(&self.path.join(marker.name()))
     }
 
     pub(crate) fn file(&self, base: Offset, extension: &str) -> PathBuf {

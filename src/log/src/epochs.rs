@@ -1,6 +1,7 @@
 //! Where each leader epoch starts in a log (KIP-101).
 
 use serde::{Deserialize, Serialize};
+use shardlog_wire::batch::BatchHeader;
 use shardlog_wire::{LeaderEpoch, Offset};
 
 /// Epochs and their start offsets, both rising.
@@ -11,10 +12,33 @@ impl Epochs {
     /// Records that `epoch` starts at `start`, unless it has started already.
     #[inline]
     pub fn begin(&mut self, epoch: LeaderEpoch, start: Offset) {
-        if self.0.last().is_none_or(|&(last, _)| last != epoch) {
-            self.0.retain(|&(earlier, from)| earlier < epoch && from < start);
-            self.0.push((epoch, start));
+        if self.latest() != Some(epoch) {
+            self.0.retain(|&(earlier, from)| earlier <= epoch && from < start);
+            if self.latest() != Some(epoch) {
+                self.0.push((epoch, start));
+            }
         }
+    }
+
+    /// Takes note of a batch that has its epoch already, and follows a log that ends at `end`. An epoch
+    /// that began there and wrote nothing is forgotten: its leader has been replaced.
+    #[inline]
+    pub fn follow(&mut self, header: &BatchHeader, end: Offset) {
+        if let Some(epoch) = header.leader_epoch() {
+            self.truncate(end);
+            self.begin(epoch, header.base_offset.max(end));
+        }
+    }
+
+    #[inline]
+    pub fn latest(&self) -> Option<LeaderEpoch> {
+        self.0.last().map(|&(epoch, _)| epoch)
+    }
+
+    /// Forgets the epochs that have no record before `end`.
+    #[inline]
+    pub fn truncate(&mut self, end: Offset) {
+        while self.0.pop_if(|(_, start)| *start >= end).is_some() {}
     }
 
     /// The epoch that wrote, or will write, `offset`.

@@ -18,7 +18,7 @@ pub enum Error {
     /// The data is not in memory, and the caller asked not to wait.
     #[error("the data is not in memory")]
     WouldBlock,
-    /// The segment was compacted or deleted since the job was planned. Plan again.
+    /// The segment was compacted, cut or deleted since the job was planned. Plan again.
     #[error("the segment is no longer part of its log")]
     Retired,
 }

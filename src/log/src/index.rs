@@ -21,23 +21,42 @@ const OFFSET_ENTRY: usize = 8;
 /// The largest timestamp so far, then the last offset of the batch that has it, less the base.
 const TIME_ENTRY: usize = 12;
 
+fn offset_entry(&[a, b, c, d, position @ ..]: &[u8; OFFSET_ENTRY]) -> (u32, u64) {
+    (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes(position).into())
+}
+
+fn time_entry(&[timestamp @ .., a, b, c, d]: &[u8; TIME_ENTRY]) -> (i64, u32) {
+    (i64::from_be_bytes(timestamp), u32::from_be_bytes([a, b, c, d]))
+}
+
+/// How many of the first entries `holds` is true of, and the last of those.
+fn leading<const N: usize, T>(
+    entries: &[u8],
+    decode: impl Fn(&[u8; N]) -> T,
+    holds: impl Fn(T) -> bool,
+) -> (usize, Option<T>) {
+    let entries = entries.as_chunks::<N>().0;
+    let count = entries.partition_point(|entry| holds(decode(entry)));
+    (count, entries[..count].last().map(decode))
+}
+
 /// The position of the last indexed batch that ends at or before `relative`.
 fn position_in(entries: &[u8], relative: u32) -> Option<u64> {
-    let field = |entry: &[u8; OFFSET_ENTRY], at: usize| {
-        u32::from_be_bytes([entry[at], entry[at + 1], entry[at + 2], entry[at + 3]])
-    };
-    let entries = entries.as_chunks::<OFFSET_ENTRY>().0;
-    let after = entries.partition_point(|entry| field(entry, 0) <= relative);
-    Some(field(&entries[after.checked_sub(1)?], 4).into())
+    Some(leading(entries, offset_entry, |(last, _)| last <= relative).1?.1)
 }
 
 /// A relative offset up to which every record is older than `timestamp`.
 fn older_in(entries: &[u8], timestamp: i64) -> Option<u32> {
-    let entries = entries.as_chunks::<TIME_ENTRY>().0;
-    let after = entries.partition_point(|entry| {
-        entry.first_chunk().is_some_and(|time| i64::from_be_bytes(*time) < timestamp)
-    });
-    entries[after.checked_sub(1)?].last_chunk().copied().map(u32::from_be_bytes)
+    Some(leading(entries, time_entry, |(newest, _)| newest < timestamp).1?.1)
+}
+
+/// `None` if the file does not start with `extent`. Blocks.
+fn map(files: &SegmentFiles, extension: &str, extent: Extent) -> Option<Box<dyn Mapped>> {
+    if extent.len == 0 {
+        return Some(Box::new(Vec::new()));
+    }
+    let file = files.directory.storage.disk.open(&files.path(extension)).ok()?;
+    file.map(extent.len as usize).ok().filter(|mapped| crc32c::crc32c(mapped.bytes()) == extent.crc)
 }
 
 /// Entries of both indexes, encoded.
@@ -48,6 +67,14 @@ pub(crate) struct Entries {
 }
 
 impl Entries {
+    /// What is stored, followed by `recent`. `None` if the files are damaged. Blocks.
+    pub fn read(files: &SegmentFiles, stored: Stored, recent: &Self) -> Option<Self> {
+        Some(Self {
+            offsets: [map(files, OFFSET_INDEX, stored.offsets)?.bytes(), &recent.offsets].concat(),
+            times: [map(files, TIME_INDEX, stored.times)?.bytes(), &recent.times].concat(),
+        })
+    }
+
     pub fn push_offset(&mut self, relative: u32, position: u64) {
         self.offsets.extend_from_slice(&relative.to_be_bytes());
         self.offsets.extend_from_slice(&(position as u32).to_be_bytes());
@@ -68,6 +95,22 @@ impl Entries {
 
     pub fn older(&self, timestamp: i64) -> Option<u32> {
         older_in(&self.times, timestamp)
+    }
+
+    /// The start of the segment or of an indexed batch.
+    pub fn position_at_or_before(&self, position: u64) -> u64 {
+        leading(&self.offsets, offset_entry, |(_, at)| at <= position).1.map_or(0, |(_, at)| at)
+    }
+
+    /// Goes back to the last indexed batch that lies wholly before `relative`. Returns its position,
+    /// or 0 if there is none, and the last time entry that is left.
+    pub fn cut_back(&mut self, relative: u32) -> (u64, Option<(i64, u32)>) {
+        let (offsets, batch) = leading(&self.offsets, offset_entry, |(last, _)| last < relative);
+        let (times, newest) =
+            leading(&self.times, time_entry, |(_, at)| batch.is_some_and(|(last, _)| at <= last));
+        self.offsets.truncate(offsets * OFFSET_ENTRY);
+        self.times.truncate(times * TIME_ENTRY);
+        (batch.map_or(0, |(_, position)| position), newest)
     }
 
     /// Drops the entries by which `after` exceeds `before`, and frees their memory.
@@ -184,21 +227,15 @@ impl StoredIndex {
     }
 
     fn load(&self) -> Result<Arc<LoadedIndex>, Error> {
-        let loaded =
-            match (self.map(OFFSET_INDEX, self.stored.offsets), self.map(TIME_INDEX, self.stored.times)) {
-                (Some(offsets), Some(times)) => LoadedIndex { offsets, times },
-                _ => self.rebuild()?,
-            };
+        let loaded = match (
+            map(&self.files, OFFSET_INDEX, self.stored.offsets),
+            map(&self.files, TIME_INDEX, self.stored.times),
+        ) {
+            (Some(offsets), Some(times)) => LoadedIndex { offsets, times },
+            _ => self.rebuild()?,
+        };
         self.files.check_current()?;
         Ok(self.files.directory.storage.indexes.fill(&self.slot, loaded))
-    }
-
-    fn map(&self, extension: &str, extent: Extent) -> Option<Box<dyn Mapped>> {
-        if extent.len == 0 {
-            return Some(Box::new(Vec::new()));
-        }
-        let file = self.files.directory.storage.disk.open(&self.files.path(extension)).ok()?;
-        file.map(extent.len as usize).ok().filter(|mapped| crc32c::crc32c(mapped.bytes()) == extent.crc)
     }
 
     /// In memory only, as a checkpoint may be writing to the files. The next start mends them.
@@ -208,7 +245,8 @@ impl StoredIndex {
         self.files.check_current()?;
         let path = self.files.path(OFFSET_INDEX);
         tracing::warn!("the indexes of {} were damaged, and are rebuilt", path.display());
-        self.files.directory.storage.remove(&path)?;
+        // If it stays, it is found to be damaged again.
+        drop(self.files.directory.storage.remove(&path));
         Ok(LoadedIndex { offsets: Box::new(offsets), times: Box::new(times) })
     }
 }

@@ -1,4 +1,4 @@
-//! A partition's log: segments, indexes, producer state, recovery, retention and compaction.
+//! A partition's log: segments, indexes, producer state, recovery, truncation, retention and compaction.
 //!
 //! Start at [`Log`]. It is one `Send` value that its shard owns, and none of its methods waits for
 //! the disk. Whatever would is handed out as a job, a value whose `run` blocks on another thread
@@ -10,15 +10,18 @@ mod append;
 mod cache;
 mod checkpoint;
 mod compaction;
+mod cut;
 mod directory;
 mod disk;
 mod epochs;
 mod error;
 mod index;
 mod log;
+mod marks;
 mod producers;
 mod read;
 mod recovery;
+mod replicate;
 mod retention;
 mod scan;
 mod segment;
@@ -31,12 +34,15 @@ mod time;
 pub use append::{Appended, Prepare, Prepared};
 pub use checkpoint::{Checkpoint, Saved};
 pub use compaction::{Cleaned, Compaction};
+pub use cut::{Cut, CutDone};
 pub use directory::{Directory, DirectoryName};
 pub use disk::{Disk, DiskDir, DiskFile, LocalDisk, Mapped};
 pub use error::Error;
-pub use log::{Log, LogConfig, Mark};
+pub use log::{Log, LogConfig};
+pub use marks::Mark;
 pub use read::{Found, Limits, Read, Records, Wait};
 pub use recovery::Recovery;
+pub use replicate::Mismatch;
 pub use retention::Trash;
 pub use storage::{Storage, StorageLimits};
 pub use sync::{Flush, Flushed};

@@ -7,9 +7,11 @@ use shardlog_wire::{LeaderEpoch, Offset};
 
 use crate::compaction::Progress;
 use crate::epochs::Epochs;
+use crate::marks::Marks;
 use crate::producers::Producers;
+use crate::replicate::Gaps;
 use crate::segment::{Segment, SegmentFiles};
-use crate::{Directory, DiskFile};
+use crate::{Directory, DiskFile, Mark};
 
 /// The topic settings that a log obeys, under Kafka's names. Spans may be `i64::MAX`.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,26 +52,16 @@ impl Default for LogConfig {
     }
 }
 
-/// A place between two batches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
-    pub offset: Offset,
-    /// The base offset of the segment, and the position in it.
-    pub segment: Offset,
-    pub position: u64,
-    /// Bytes written before this place, since the log was opened.
-    pub bytes: u64,
-}
-
 /// A log has three ends. Batches below the **assigned** one have their offsets; those below the
 /// **written** one are in the page cache, and survive the process; those below the **synced** one
-/// survive the machine.
+/// survive the machine. The high watermark, up to which they are **committed**, is the caller's to raise.
 pub struct Log {
     pub(crate) directory: Arc<Directory>,
     pub(crate) config: Arc<LogConfig>,
     /// Oldest first, and never empty. Appends go to the last.
     pub(crate) segments: Vec<Segment>,
     pub(crate) start: Offset,
+    pub(crate) marks: Marks,
     pub(crate) producers: Producers,
     pub(crate) epochs: Epochs,
     pub(crate) compaction: Progress,
@@ -82,6 +74,7 @@ pub struct Log {
     /// A failed write may have left bytes beyond the written end.
     pub(crate) torn: bool,
     pub(crate) roll_wanted: bool,
+    pub(crate) gaps: Gaps,
     /// This segment's share of `segment_jitter_ms`, from 0 to 1.
     pub(crate) jitter: f64,
 
@@ -92,6 +85,8 @@ pub struct Log {
     pub(crate) changes: u64,
     pub(crate) saved_changes: u64,
     pub(crate) saved_bytes: u64,
+    /// No checkpoint that may be on disk covers more than this.
+    pub(crate) checkpointed: Mark,
     /// Segments that have left the log, and go with the next checkpoint.
     pub(crate) dropped: Vec<Arc<SegmentFiles>>,
 }
@@ -118,8 +113,7 @@ impl Log {
 
     #[inline]
     pub fn written(&self) -> Mark {
-        let summary = &self.active().summary;
-        Mark { offset: summary.end, segment: summary.base, position: summary.size, bytes: self.bytes_written }
+        Mark { bytes: self.bytes_written, ..self.active().summary.end_mark() }
     }
 
     #[inline]
@@ -140,6 +134,12 @@ impl Log {
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.epochs.at(offset)
+    }
+
+    /// The epoch of the last written batch. `None` if there is none from the start on.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        let end = self.written().offset;
+        self.epochs.at(end + -1).filter(|_| end > self.start)
     }
 
     /// The latest epoch up to `epoch`, and where it ends. `None` if `epoch` is in the future.

@@ -1,5 +1,6 @@
 //! What a log remembers of idempotent producers, to tell a retry from a new batch and from a gap.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -12,6 +13,10 @@ use crate::Storage;
 
 /// Clients keep at most this many requests in flight.
 const REMEMBERED_BATCHES: usize = 5;
+/// A producer that sends a batch has had answers for all but this many before it.
+const UNANSWERED_BATCHES: usize = REMEMBERED_BATCHES - 1;
+/// A list grows this long only while its batches wait to be written.
+const LONG_LIST: usize = 16;
 /// A log with no more producers than this never forgets one early, whatever other logs hold.
 const ASSURED_PRODUCERS: usize = 1000;
 
@@ -24,27 +29,109 @@ pub(crate) struct Remembered {
     epoch: i16,
 }
 
+impl Remembered {
+    fn new(producer: Producer, header: &BatchHeader) -> Self {
+        let BatchHeader { base_offset, last_offset_delta, max_timestamp: timestamp, .. } = *header;
+        Self {
+            base_offset,
+            timestamp,
+            last_offset_delta,
+            base_sequence: producer.base_sequence,
+            epoch: producer.epoch,
+        }
+    }
+
+    fn is_before(&self, end: Offset) -> bool {
+        self.base_offset + self.last_offset_delta.into() < end
+    }
+
+    /// The epoch and the sequence that are due after it. Sequences wrap from 2^31 - 1 to 0.
+    fn next(&self) -> (i16, i32) {
+        (self.epoch, self.base_sequence.wrapping_add(self.last_offset_delta).wrapping_add(1) & i32::MAX)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ProducerState {
     epoch: i16,
     next_sequence: i32,
     /// By the broker's clock, as records may carry any time.
     seen_ms: i64,
-    /// Oldest first: the last five that were written, and any that wait to be.
+    /// Where its first batch starts, remembered or not.
+    since: Offset,
+    /// Oldest first: those that may yet be lost, and the ones that it could retry if they were.
     batches: Vec<Remembered>,
 }
 
 impl ProducerState {
-    /// The producer must send the batches from `end` on again.
-    fn cut_back(&mut self, end: Offset) {
-        while let Some(lost) = self.batches.pop_if(|batch| batch.base_offset >= end) {
-            (self.epoch, self.next_sequence) = (lost.epoch, lost.base_sequence);
+    /// The producer must send the batches from `end` on again. Returns whether there were any.
+    fn cut_back(&mut self, end: Offset) -> bool {
+        let kept = self.batches.partition_point(|batch| batch.is_before(end));
+        let Some(lost) = self.batches.drain(kept..).next() else { return false };
+        (self.epoch, self.next_sequence) =
+            self.batches.last().map_or((lost.epoch, lost.base_sequence), Remembered::next);
+        true
+    }
+
+    /// The same for written batches. If too few are left to tell every retry, returns what to look
+    /// for in the log.
+    pub fn truncate(&mut self, end: Offset) -> Option<Earlier> {
+        let before = self.batches.first()?.base_offset;
+        let is_short = self.cut_back(end) && self.batches.len() < UNANSWERED_BATCHES && self.since < before;
+        is_short.then(|| Earlier {
+            offsets: self.since..before,
+            wanted: REMEMBERED_BATCHES - self.batches.len(),
+            found: Vec::new(),
+        })
+    }
+
+    /// Returns whether anything is known of the producer now.
+    pub fn recall(&mut self, earlier: Earlier) -> bool {
+        self.batches.splice(..0, earlier.found);
+        let Some(last) = self.batches.last() else { return false };
+        (self.epoch, self.next_sequence) = last.next();
+        true
+    }
+
+    /// Batches from `committed` on may be cut, but a producer that keeps to its limit has only five there.
+    #[inline]
+    fn forget_answered(&mut self, committed: Offset, written: Offset) {
+        let before =
+            |end, kept| self.batches.partition_point(|batch| batch.is_before(end)).saturating_sub(kept);
+        let answered = before(committed, UNANSWERED_BATCHES)
+            .max(before(written, UNANSWERED_BATCHES + REMEMBERED_BATCHES));
+        self.batches.drain(..answered);
+    }
+}
+
+/// A search for the last of a producer's batches that had been forgotten.
+pub(crate) struct Earlier {
+    offsets: Range<Offset>,
+    wanted: usize,
+    /// Oldest first.
+    found: Vec<Remembered>,
+}
+
+impl Earlier {
+    /// Takes note of one of the producer's batches. They may come in any order.
+    pub fn offer(&mut self, producer: Producer, header: &BatchHeader) {
+        if self.offsets.contains(&header.base_offset) {
+            let at = self.found.partition_point(|batch| batch.base_offset < header.base_offset);
+            self.found.insert(at, Remembered::new(producer, header));
+            self.found.drain(..self.found.len().saturating_sub(self.wanted));
         }
+    }
+
+    /// Whether the search is over, once all batches from `offered_from` on have been offered.
+    pub fn is_complete(&self, offered_from: Offset) -> bool {
+        self.found.len() == self.wanted || offered_from <= self.offsets.start
     }
 }
 
 pub(crate) struct Producers {
     by_id: HashMap<ProducerId, ProducerState>,
+    /// Those whose lists have grown long since the queue was last written.
+    long: Vec<ProducerId>,
     storage: Arc<Storage>,
 }
 
@@ -52,7 +139,7 @@ impl Producers {
     pub fn new(storage: Arc<Storage>, saved: Vec<(ProducerId, ProducerState)>) -> Self {
         let by_id: HashMap<_, _> = saved.into_iter().collect();
         storage.producers.fetch_add(by_id.len(), Ordering::Relaxed);
-        Self { by_id, storage }
+        Self { by_id, long: Vec::new(), storage }
     }
 
     /// The earlier batch that this one repeats, or `None` if it is the next one.
@@ -83,23 +170,47 @@ impl Producers {
         if producer.base_sequence == expected { Ok(None) } else { Err(ErrorCode::OutOfOrderSequenceNumber) }
     }
 
-    /// Takes note of a batch that has its offsets. Batches from `written` on may yet be lost.
+    /// Takes note of a batch that has its offsets. Batches from `committed` on may yet be cut, and
+    /// those from `written` on may fail to be written.
     #[inline]
-    pub fn record(&mut self, producer: Producer, header: &BatchHeader, written: Offset, now_ms: i64) {
+    pub fn record(
+        &mut self,
+        producer: Producer,
+        header: &BatchHeader,
+        committed: Offset,
+        written: Offset,
+        now_ms: i64,
+    ) {
         if !self.by_id.contains_key(&producer.id) {
             self.make_room(written);
         }
-        let Producer { id, epoch, base_sequence } = producer;
-        let new = || ProducerState { epoch, next_sequence: 0, seen_ms: now_ms, batches: Vec::new() };
-        let state = self.by_id.entry(id).or_insert_with(new);
-        let BatchHeader { base_offset, last_offset_delta, max_timestamp: timestamp, .. } = *header;
-        state.batches.push(Remembered { base_offset, timestamp, last_offset_delta, base_sequence, epoch });
-        // The new batch counts as one of the five. Should it be lost, it is one of those in flight.
-        let settled = state.batches.partition_point(|batch| batch.base_offset < written);
-        state.batches.drain(..settled.saturating_sub(REMEMBERED_BATCHES - 1));
-        // Sequences wrap from 2^31 - 1 to 0.
-        state.next_sequence = base_sequence.wrapping_add(last_offset_delta).wrapping_add(1) & i32::MAX;
-        (state.epoch, state.seen_ms) = (epoch, now_ms);
+        let (batch, since) = (Remembered::new(producer, header), header.base_offset);
+        let new =
+            || ProducerState { epoch: 0, next_sequence: 0, seen_ms: now_ms, since, batches: Vec::new() };
+        let state = self.by_id.entry(producer.id).or_insert_with(new);
+        if state.batches.is_empty() {
+            state.since = since;
+        }
+        state.forget_answered(committed, written);
+        state.batches.push(batch);
+        ((state.epoch, state.next_sequence), state.seen_ms) = (batch.next(), now_ms);
+        if state.batches.len() == LONG_LIST {
+            self.long.push(producer.id);
+        }
+    }
+
+    /// The queue has been written. One fetch may have brought a follower thousands of a producer's
+    /// batches, and no later one need come to push them out.
+    #[inline]
+    pub fn shorten_lists(&mut self, committed: Offset, written: Offset) {
+        while let Some(id) = self.long.pop() {
+            if let Some(state) = self.by_id.get_mut(&id) {
+                let last = state.batches.pop();
+                state.forget_answered(committed, written);
+                state.batches.extend(last);
+                state.batches.shrink_to(LONG_LIST);
+            }
+        }
     }
 
     /// Clients can invent producer ids, so past the limit the eighth that is longest silent goes.
@@ -129,13 +240,13 @@ impl Producers {
 
     /// The batches from `end` on were not written.
     pub fn cut_back(&mut self, end: Offset) {
-        self.by_id.values_mut().for_each(|state| state.cut_back(end));
+        self.by_id.values_mut().for_each(|state| _ = state.cut_back(end));
     }
 
     /// The state as of `end`.
     pub fn snapshot(&self, end: Offset) -> Vec<(ProducerId, ProducerState)> {
         let mut states: Vec<_> = self.by_id.iter().map(|(&id, state)| (id, state.clone())).collect();
-        states.iter_mut().for_each(|(_, state)| state.cut_back(end));
+        states.iter_mut().for_each(|(_, state)| _ = state.cut_back(end));
         states
     }
 

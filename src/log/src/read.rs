@@ -95,6 +95,10 @@ impl Log {
 
 impl Read {
     pub fn run(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
+        self.find(limits, wait).map_err(|error| self.files.excuse(error))
+    }
+
+    fn find(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
         let mut window = Window {
             read: self,
             file: self.files.file(wait)?,

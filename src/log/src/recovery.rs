@@ -10,13 +10,15 @@ use std::sync::Arc;
 use shardlog_wire::Offset;
 
 use crate::checkpoint::State;
-use crate::compaction::{settle_swap, was_compacted};
-use crate::directory::{LOG, OFFSET_INDEX, TIME_INDEX, parse_file_name};
+use crate::compaction::settle_swap;
+use crate::directory::{LOG, Marker, OFFSET_INDEX, TIME_INDEX, parse_file_name};
 use crate::error::Context;
+use crate::marks::Marks;
 use crate::producers::Producers;
+use crate::replicate::Gaps;
 use crate::scan::Scanner;
 use crate::segment::{Segment, SegmentFiles, Summary};
-use crate::{Directory, Error, Log, LogConfig};
+use crate::{Directory, Error, Log, LogConfig, Mark};
 
 /// What opening a log took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +35,14 @@ struct Sizes {
     times: Option<u64>,
 }
 
+/// What is in a log's directory.
+struct Survey {
+    segments: BTreeMap<Offset, Sizes>,
+    compacted: bool,
+    gaps: bool,
+    cutting: bool,
+}
+
 impl Log {
     /// Opens the log in a directory that exists, making its first segment if need be.
     pub fn open(
@@ -41,14 +51,21 @@ impl Log {
         now_ms: i64,
     ) -> Result<(Self, Recovery), Error> {
         let saved = State::read(&directory)?;
-        let mut found = survey(&directory, saved.as_ref())?;
-        let State { start, segments: summaries, epochs, producers, compaction } = saved.unwrap_or_default();
+        let Survey { segments: mut found, compacted, gaps, cutting } = survey(&directory, saved.as_ref())?;
+        if cutting {
+            directory.sync()?;
+        }
+        // Compaction's work is scanned only if the checkpoint was removed.
+        let scans_compacted = compacted && saved.is_none();
+        let State { start, committed, segments: summaries, epochs, producers, compaction } =
+            saved.unwrap_or_default();
         let mut log = Self {
             producers: Producers::new(directory.storage.clone(), producers),
             directory,
             config,
             segments: Vec::new(),
             start,
+            marks: Marks::new(committed),
             epochs,
             compaction,
             pending: Vec::new(),
@@ -56,17 +73,21 @@ impl Log {
             opened: None,
             torn: false,
             roll_wanted: false,
+            gaps: if gaps { Gaps::Marked } else { Gaps::None },
             jitter: fastrand::f64(),
             synced: summaries.last().map_or(Offset(0), |last| last.end),
             synced_name: summaries.last().map(|last| last.base),
             changes: 0,
             saved_changes: 0,
             saved_bytes: 0,
+            checkpointed: summaries.last().map_or(Mark::default(), Summary::end_mark),
             dropped: Vec::new(),
         };
         let mut recovery = Recovery::default();
         log.restore(&summaries, &mut found, &mut recovery)?;
-        log.scan_tail(found, now_ms, &mut recovery)?;
+        log.bytes_written = log.uncommitted_bytes();
+        log.saved_bytes = log.bytes_written;
+        log.scan_tail(found, scans_compacted, now_ms, &mut recovery)?;
         if log.segments.is_empty() {
             let files = SegmentFiles::new(&log.directory, Offset(0));
             files.create()?;
@@ -74,6 +95,16 @@ impl Log {
         }
         log.start = log.start.max(log.segments[0].summary.base);
         log.epochs.cut_front(log.start);
+        log.commit_boundary(log.start);
+        if scans_compacted {
+            // So that a cut makes a checkpoint first, and a crash in it cannot leave what passes for a gap.
+            log.checkpointed = log.written();
+        }
+        if cutting {
+            let files = &log.active().files;
+            files.open_apart()?.sync().synced(&files.path(LOG))?;
+            log.directory.clear_marker(Marker::Cutting)?;
+        }
         Ok((log, recovery))
     }
 
@@ -159,11 +190,10 @@ impl Log {
     fn scan_tail(
         &mut self,
         found: BTreeMap<Offset, Sizes>,
+        scans_compacted: bool,
         now_ms: i64,
         recovery: &mut Recovery,
     ) -> Result<(), Error> {
-        // Only compaction leaves gaps, and its work is scanned only if the checkpoint was removed.
-        let gaps_allowed = self.synced_name.is_none() && was_compacted(&self.directory)?;
         let (mut cut, mut removed) = (false, false);
         for (base, sizes) in found {
             let size = sizes.log.unwrap_or(0);
@@ -171,7 +201,9 @@ impl Log {
                 Some(previous) if previous.summary.base == base => {}
                 // Each segment starts where the one before ended. If not, that one lost its tail.
                 Some(previous)
-                    if cut || previous.summary.end > base || previous.summary.end < base && !gaps_allowed =>
+                    if cut
+                        || previous.summary.end > base
+                        || previous.summary.end < base && !scans_compacted =>
                 {
                     tracing::warn!(
                         "{} follows a torn write, and is removed",
@@ -196,6 +228,7 @@ impl Log {
                 }
             }
             if size > self.active().summary.size {
+                let gaps_allowed = scans_compacted || self.gaps == Gaps::Marked;
                 cut = self.scan_active(size, gaps_allowed, now_ms, recovery)?;
             }
         }
@@ -211,6 +244,7 @@ impl Log {
         now_ms: i64,
         recovery: &mut Recovery,
     ) -> Result<bool, Error> {
+        let is_oldest = self.segments.len() == 1;
         let segment = self.segments.last_mut().expect("the caller added one");
         let from = segment.summary.size;
         let mut scanner = Scanner::open(&segment.files, from..size)?;
@@ -222,18 +256,15 @@ impl Log {
                 Err(error) => return Err(error),
             };
             // The CRC does not cover the offset.
-            if header.base_offset != segment.summary.end && !gaps_allowed {
-                break Some(format!(
-                    "offset {} comes where {} was due",
-                    header.base_offset, segment.summary.end
-                ));
+            let (base, due) = (header.base_offset, segment.summary.end);
+            let may_differ = gaps_allowed && (base > due || is_oldest && segment.summary.size == 0);
+            if base != due && !may_differ {
+                break Some(format!("offset {base} comes where {due} was due"));
             }
             if let Some(producer) = header.producer() {
-                self.producers.record(producer, &header, header.base_offset, now_ms);
+                self.producers.record(producer, &header, self.marks.committed.offset, base, now_ms);
             }
-            if let Some(epoch) = header.leader_epoch() {
-                self.epochs.begin(epoch, header.base_offset);
-            }
+            self.epochs.follow(&header, due);
             segment.track(&header, self.config.index_interval_bytes);
         };
         let sound = segment.summary.size;
@@ -254,7 +285,7 @@ impl Log {
 }
 
 /// Lists the segments, after finishing or undoing whatever a crash interrupted.
-fn survey(directory: &Directory, saved: Option<&State>) -> Result<BTreeMap<Offset, Sizes>, Error> {
+fn survey(directory: &Directory, saved: Option<&State>) -> Result<Survey, Error> {
     let storage = &directory.storage;
     let mut found = BTreeMap::<Offset, Sizes>::new();
     let entries = storage.disk.list(directory.path()).on("list", directory.path())?;
@@ -277,7 +308,13 @@ fn survey(directory: &Directory, saved: Option<&State>) -> Result<BTreeMap<Offse
         remove_segment(directory, base)?;
     }
     found.retain(|_, sizes| sizes.log.is_some());
-    Ok(found)
+    let has = |marker: Marker| entries.iter().any(|(name, _)| name == marker.name());
+    Ok(Survey {
+        segments: found,
+        compacted: has(Marker::Compacted),
+        gaps: has(Marker::Gaps),
+        cutting: has(Marker::Cutting),
+    })
 }
 
 pub(crate) fn remove_segment(directory: &Directory, base: Offset) -> Result<(), Error> {

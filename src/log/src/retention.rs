@@ -31,8 +31,8 @@ impl Log {
         start
     }
 
-    /// Makes the records below `start`, which is at most the written end, unreadable. Segments wholly
-    /// below it go with the next checkpoint, which must not be under way now.
+    /// Makes the records below `start`, which is at most the written end, unreadable and committed.
+    /// Segments wholly below it go with the next checkpoint, which must not be under way now.
     ///
     /// If that takes in the active segment, this returns true: [`write`](Self::write), which rolls
     /// it, and call this again.
@@ -41,6 +41,7 @@ impl Log {
         self.changes += u64::from(start > self.start);
         self.start = self.start.max(start);
         self.epochs.cut_front(self.start);
+        self.commit_boundary(self.start);
         let below = self.segments[1..].partition_point(|next| next.summary.base <= self.start);
         self.changes += below as u64;
         self.dropped.extend(self.segments.drain(..below).map(|segment| segment.files));

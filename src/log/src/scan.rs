@@ -23,7 +23,7 @@ pub(crate) struct Scanner {
     buffer: Vec<u8>,
     /// The part of `buffer` that starts `left`.
     unread: Range<usize>,
-    /// No batch may start below this.
+    /// No batch may start below this, except a segment's first: a follower's log may start within one.
     next_offset: Offset,
 }
 
@@ -46,7 +46,9 @@ impl Scanner {
         if !batch.crc_is_right() {
             return Err(self.damaged("a batch does not match its CRC"));
         }
-        if header.base_offset < self.next_offset || header.end_offset() <= header.base_offset {
+        let is_early =
+            if self.left.start == 0 { header.last_offset() } else { header.base_offset } < self.next_offset;
+        if is_early || header.end_offset() <= header.base_offset {
             return Err(self
                 .damaged(format!("offset {} comes where {} was due", header.base_offset, self.next_offset)));
         }

@@ -12,7 +12,7 @@ use crate::cache::Slot;
 use crate::directory::{Directory, LOG};
 use crate::index::{Entries, LoadedIndex, Stored, StoredIndex};
 use crate::scan::Scanner;
-use crate::{DiskFile, Error, Wait};
+use crate::{DiskFile, Error, Mark, Wait};
 
 /// A segment's files, shared with the jobs that use them.
 pub(crate) struct SegmentFiles {
@@ -77,6 +77,14 @@ impl SegmentFiles {
         }
     }
 
+    /// A job that fails on a segment which has been cut or removed under it has found no fault.
+    pub fn excuse(&self, error: Error) -> Error {
+        match error {
+            Error::Io { .. } | Error::Damaged { .. } => self.check_current().err().unwrap_or(error),
+            other => other,
+        }
+    }
+
     /// Bars reopening, and returns the file if it was open.
     pub fn retire(&self) -> Option<Arc<dyn DiskFile>> {
         self.retired.store(true, Ordering::SeqCst);
@@ -97,7 +105,7 @@ pub(crate) struct Summary {
     /// By the broker's clock. They stand in where records have no timestamps.
     pub created_ms: i64,
     pub written_ms: i64,
-    /// How often compaction has rewritten it.
+    /// Tells it from the earlier segments with this base that a swap has replaced.
     pub generation: u32,
     pub stored: Stored,
     indexed_position: u64,
@@ -121,12 +129,34 @@ impl Summary {
         }
     }
 
+    /// The place after its last batch, with no count of bytes.
+    #[inline]
+    pub fn end_mark(&self) -> Mark {
+        Mark { offset: self.end, segment: self.base, position: self.size, bytes: 0 }
+    }
+
+    /// As it was just before the indexed batch at `position`, except for its end, and for `newest`,
+    /// the time index's last entry up to that batch. Tracking the batch again makes it whole.
+    pub fn rewound(&self, position: u64, newest: Option<(i64, u32)>) -> Self {
+        Self {
+            end: self.base,
+            size: position,
+            newest: newest.map(|(timestamp, relative)| (timestamp, self.base + relative.into())),
+            first_timestamp: newest.and(self.first_timestamp),
+            stored: Stored::default(),
+            indexed_position: position,
+            indexed_timestamp: newest.map(|(timestamp, _)| timestamp),
+            ..*self
+        }
+    }
+
     /// The time by which the segment ages.
     pub fn newest_ms(&self) -> i64 {
         self.newest.map_or(self.written_ms, |(timestamp, _)| timestamp)
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Segment {
     pub files: Arc<SegmentFiles>,
     pub summary: Summary,
@@ -134,12 +164,21 @@ pub(crate) struct Segment {
     pub recent: Entries,
     /// Whether the file may have space reserved beyond its size.
     pub reserved: bool,
+    /// It takes no more batches, as a fetch may still be sending what was beyond its size.
+    pub is_cut: bool,
     loaded: Arc<Slot<LoadedIndex>>,
 }
 
 impl Segment {
     pub fn new(files: Arc<SegmentFiles>, summary: Summary) -> Self {
-        Self { files, summary, recent: Entries::default(), reserved: false, loaded: Arc::default() }
+        Self {
+            files,
+            summary,
+            recent: Entries::default(),
+            reserved: false,
+            is_cut: false,
+            loaded: Arc::default(),
+        }
     }
 
     /// Reads the first `size` bytes, which must be sound, and indexes them in memory. Blocks.
@@ -177,6 +216,8 @@ impl Segment {
     pub fn index_newest(&mut self) {
         if let Some((timestamp, offset)) = self.summary.newest
             && Some(timestamp) > self.summary.indexed_timestamp
+            // A batch after so large a gap has its segment to itself.
+            && offset - self.summary.base <= i32::MAX.into()
         {
             self.summary.indexed_timestamp = Some(timestamp);
             self.recent.push_time(timestamp, self.files.relative(offset));
@@ -190,6 +231,28 @@ impl Segment {
             self.summary.stored = stored;
             self.loaded = Arc::default();
         }
+    }
+
+    /// For a segment whose entries are all in memory: its summary once they are in the files.
+    pub fn summary_when_stored(&self) -> Summary {
+        Summary { stored: self.recent.after(Stored::default()), ..self.summary }
+    }
+
+    /// Makes that so. Files that cannot be written are rebuilt when needed. Blocks.
+    pub fn replace_indexes(&mut self) {
+        drop(self.recent.replace(&self.files));
+        self.set_stored(self.summary_when_stored().stored);
+    }
+
+    /// The entries in the files and in memory. `None` if the files are damaged. Blocks.
+    pub fn known_entries(&self) -> Option<Entries> {
+        Entries::read(&self.files, self.summary.stored, &self.recent)
+    }
+
+    /// The same, from the segment itself if need be. Blocks.
+    pub fn all_entries(&self, interval_bytes: u64) -> Result<Entries, Error> {
+        let rebuild = || Ok(Self::reindex(&self.files, self.summary.size, interval_bytes)?.recent);
+        self.known_entries().map_or_else(rebuild, Ok)
     }
 
     /// A position at or before the batch that holds `offset`, if memory alone can tell.

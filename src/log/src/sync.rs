@@ -36,6 +36,13 @@ impl Flush {
         outcome.synced(&self.path()).map(|()| Flushed(self.upto))
     }
 
+    /// Leaves out what follows `end`.
+    pub(crate) fn cut_back(&mut self, end: Mark) {
+        self.upto = Mark { bytes: self.upto.bytes, ..end };
+        self.unsynced.retain(|files| files.base <= end.segment);
+        self.synced_name = self.synced_name.min(Some(end.segment));
+    }
+
     fn path(&self) -> PathBuf {
         self.directory.file(self.upto.segment, LOG)
     }

@@ -53,6 +53,11 @@ impl Log {
 impl TimeLookup {
     /// Blocks.
     pub fn run(&self) -> Result<Option<TimedOffset>, Error> {
+        self.find()
+            .map_err(|error| self.segments.iter().fold(error, |error, (index, _)| index.files.excuse(error)))
+    }
+
+    fn find(&self) -> Result<Option<TimedOffset>, Error> {
         let mut scratch = Vec::new();
         for (index, known) in &self.segments {
             let mut position = match known {

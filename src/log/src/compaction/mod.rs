@@ -17,12 +17,12 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::Offset;
 pub use swap::Cleaned;
 use swap::Writer;
-pub(crate) use swap::{settle_swap, was_compacted};
+pub(crate) use swap::settle_swap;
 
 use crate::directory::LOG;
 use crate::scan::Scanner;
 use crate::segment::{SegmentFiles, Summary};
-use crate::{Error, Log, LogConfig};
+use crate::{Directory, Error, Log, LogConfig};
 
 /// How far a log has been compacted. Checkpoints store it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,10 +35,20 @@ pub(crate) struct Progress {
     unfinished: bool,
 }
 
+impl Progress {
+    /// The log now ends at `end`.
+    pub fn cut_back(&mut self, end: Offset) {
+        self.clean_until = self.clean_until.min(end);
+    }
+}
+
 type Source = (Arc<SegmentFiles>, Summary);
 
 /// One pass over one log.
 pub struct Compaction {
+    directory: Arc<Directory>,
+    /// After a cut, the records that made others obsolete may be gone.
+    cuts: u64,
     config: Arc<LogConfig>,
     now_ms: i64,
     dirty_from: Offset,
@@ -90,6 +100,8 @@ impl Log {
         let mut last_batches: Vec<_> = self.producers.last_batches().collect();
         last_batches.sort_unstable();
         Some(Compaction {
+            directory: self.directory.clone(),
+            cuts: self.directory.cuts(),
             config: self.config.clone(),
             now_ms,
             dirty_from: self.compaction.clean_until.max(self.start),
@@ -106,7 +118,7 @@ impl Log {
     /// Ends a pass whose every result has been swapped in. Returns whether it ran out of memory
     /// before the end of the dirty part, so that another is due.
     pub fn compacted(&mut self, pass: &Compaction) -> bool {
-        if let Some(filter) = &pass.filter {
+        if let Some(filter) = pass.filter.as_ref().filter(|_| pass.cuts == self.directory.cuts()) {
             let (clean_until, next_horizon_ms) = (filter.mapped_until, filter.next_horizon_ms);
             self.compaction = Progress { clean_until, next_horizon_ms, unfinished: pass.unfinished };
             self.changes += 1;
@@ -146,12 +158,19 @@ impl Compaction {
     /// Rewrites the next group of segments that needs it, for [`Log::swap`]. `None` ends the pass.
     /// Its table of keys takes at most `memory_bytes`. Blocks.
     ///
-    /// `pulse` is called every few microseconds; returning false ends the pass with [`Error::Retired`].
+    /// `pulse` is called every few microseconds; returning false ends the pass with [`Error::Retired`],
+    /// as does a cut of the log.
     pub fn next(
         &mut self,
         memory_bytes: usize,
         pulse: &mut dyn FnMut() -> bool,
     ) -> Result<Option<Cleaned>, Error> {
+        let (directory, cuts) = (self.directory.clone(), self.cuts);
+        let next = self.step(memory_bytes, &mut || pulse() && directory.cuts() == cuts);
+        if directory.cuts() == cuts { next } else { Err(Error::Retired) }
+    }
+
+    fn step(&mut self, memory_bytes: usize, pulse: Pulse) -> Result<Option<Cleaned>, Error> {
         if self.filter.is_none() {
             self.filter = Some(self.map_keys(memory_bytes, pulse)?);
         }
@@ -237,6 +256,6 @@ impl Compaction {
                 position += batch.bytes.len() as u64;
             }
         }
-        changed.then(|| writer.finish(group)).transpose()
+        changed.then(|| writer.finish(group, self.cuts)).transpose()
     }
 }

@@ -15,16 +15,12 @@ use shardlog_wire::batch::Batch;
 
 use super::Source;
 use crate::checkpoint::State;
-use crate::directory::LOG;
-use crate::directory::parse_file_name;
+use crate::directory::{LOG, Marker, parse_file_name};
 use crate::error::Context;
-use crate::index::Stored;
 use crate::recovery::remove_segment;
 use crate::segment::{Segment, SegmentFiles, Summary};
 use crate::{Checkpoint, Directory, DiskFile, Error, Log, Trash};
 
-/// An empty file that says that the log's offsets may have gaps.
-const MARKER: &str = "shardlog.compacted";
 const WRITE_BYTES: usize = 64 << 10;
 
 /// A file that is removed unless it is kept. Drop it only where blocking is allowed.
@@ -81,35 +77,57 @@ impl Writer {
         written.with("write", || self.segment.files.path("log.cleaned"))
     }
 
-    pub fn finish(mut self, group: Vec<Source>) -> Result<Cleaned, Error> {
+    pub fn finish(mut self, group: Vec<Source>, cuts: u64) -> Result<Cleaned, Error> {
         self.write()?;
         let Self { mut segment, file, mut temporary, .. } = self;
         let (files, cleaned) = (&segment.files, segment.files.path("log.cleaned"));
         // Not fatal: nothing depends on this file yet.
         file.sync().on("sync", &cleaned)?;
         let last = &group[group.len() - 1].1;
-        let swap =
-            files.path(&format!("{}.{}.swap", last.end.max(last.base + 1), segment.summary.generation));
+        let swap = swap_path(&segment, last.end.max(last.base + 1));
         files.check_current()?;
         files.directory.storage.rename(&cleaned, &swap)?;
         temporary.path = Some(swap);
-        if !was_compacted(&files.directory)? {
-            files.directory.storage.write(&files.directory.path().join(MARKER), &[])?;
-        }
         files.directory.sync()?;
         segment.index_newest();
-        Ok(Cleaned { segment, replaces: group.into_iter().map(|(files, _)| files).collect(), temporary })
+        let replaces = group.into_iter().map(|(files, _)| files).collect();
+        Ok(Cleaned { segment, replaces, temporary, cuts: Some(cuts) })
     }
+}
+
+/// For a segment that replaces all that start from its base up to `end`.
+fn swap_path(segment: &Segment, end: Offset) -> PathBuf {
+    segment.files.path(&format!("{end}.{}.swap", segment.summary.generation))
 }
 
 /// A cleaned segment that is ready for step 3. Dropping it removes its file, which blocks.
 pub struct Cleaned {
-    segment: Segment,
+    pub(crate) segment: Segment,
     replaces: Vec<Arc<SegmentFiles>>,
     temporary: Temporary,
+    /// As its pass found them. `None` if it is not compaction's.
+    cuts: Option<u64>,
 }
 
 impl Cleaned {
+    /// An empty segment at `base`, to replace a whole log. Blocks.
+    pub(crate) fn blank(
+        directory: &Arc<Directory>,
+        base: Offset,
+        replaces: Vec<Arc<SegmentFiles>>,
+        now_ms: i64,
+    ) -> Result<Self, Error> {
+        let mut summary = Summary::empty(base, now_ms);
+        // Unlike that of any segment or swap that had this base before, known to us or not.
+        summary.generation = fastrand::u32(1 << 16..);
+        let segment = Segment::new(SegmentFiles::new(directory, base), summary);
+        let path = swap_path(&segment, Offset(i64::MAX));
+        let temporary = Temporary { directory: directory.clone(), path: Some(path.clone()) };
+        directory.storage.write(&path, &[])?;
+        directory.sync()?;
+        Ok(Self { segment, replaces, temporary, cuts: None })
+    }
+
     /// From here on the checkpoint may list it, so only recovery may remove its file.
     pub(crate) fn keep(&mut self) -> PathBuf {
         self.temporary.path.take().expect("a swap is committed once")
@@ -118,31 +136,30 @@ impl Cleaned {
     /// Step 4.
     pub(crate) fn swap_in(&mut self, swap: &std::path::Path, trash: &mut Trash) -> Result<(), Error> {
         let files = self.segment.files.clone();
+        if self.cuts.is_some() {
+            // Not before there is a checkpoint: without one, a lost tail would pass for a gap. It
+            // matters only if that is removed by hand, so a full disk may leave it to the next swap.
+            drop(files.directory.set_marker(Marker::Compacted));
+        }
         self.replaces.iter().try_for_each(|replaced| trash.add(replaced))?;
         // Once the swap has lost its name, nothing but the checkpoint says that these were replaced.
         files.directory.sync()?;
         files.directory.storage.rename(swap, &files.path(LOG))?;
-        // If they cannot be written, they are rebuilt when needed.
-        let stored = self
-            .segment
-            .recent
-            .replace(&files)
-            .unwrap_or_else(|_| self.segment.recent.after(Stored::default()));
-        self.segment.set_stored(stored);
+        self.segment.replace_indexes();
         Ok(())
     }
 }
 
 impl Log {
     /// Takes `cleaned`, and plans the checkpoint that swaps it in. Leaves it if retention has dropped
-    /// part of what it replaces, which ends the pass.
+    /// part of what it replaces, or the log was cut, which ends the pass.
     pub fn swap(&mut self, cleaned: &mut Option<Cleaned>) -> Option<Checkpoint> {
         let replaced = self.replaced_by(cleaned.as_ref()?)?;
-        let cleaned = cleaned.take()?;
+        let cleaned = cleaned.take_if(|cleaned| cleaned.cuts == Some(self.directory.cuts()))?;
+        // No place within the group keeps its position.
+        self.commit_boundary(self.segments[replaced.end - 1].summary.end);
         let mut checkpoint = self.checkpoint(false).binding();
-        let mut summary = cleaned.segment.summary;
-        summary.stored = cleaned.segment.recent.after(Stored::default());
-        checkpoint.state.segments.splice(replaced, [summary]);
+        checkpoint.state.segments.splice(replaced, [cleaned.segment.summary_when_stored()]);
         checkpoint.leave_out(&cleaned.replaces);
         checkpoint.cleaned = Some(cleaned);
         Some(checkpoint)
@@ -160,10 +177,6 @@ impl Log {
     }
 }
 
-pub(crate) fn was_compacted(directory: &Directory) -> Result<bool, Error> {
-    Ok(directory.storage.read(&directory.path().join(MARKER))?.is_some())
-}
-
 /// Finishes or undoes the swap whose file has this `base` and `extension`. `entries` is the directory's listing.
 pub(crate) fn settle_swap(
     directory: &Directory,
@@ -179,13 +192,19 @@ pub(crate) fn settle_swap(
     else {
         return Err(Error::damaged(path, 0, "its name is not one that compaction gives"));
     };
-    // With no checkpoint to ask, finishing is right either way: the file is whole.
-    let listed = saved.is_none_or(|state| {
-        state.segments.iter().any(|summary| (summary.base, summary.generation) == (base, generation))
-    });
+    let listed = match saved {
+        Some(state) => {
+            state.segments.iter().any(|summary| (summary.base, summary.generation) == (base, generation))
+        }
+        // The checkpoint was removed by hand, or there never was one. In the first case the group
+        // may be gone already, and finishing is right either way: the file is whole.
+        None => directory.has_marker(Marker::Compacted)?,
+    };
     if !listed {
         return directory.storage.remove(&path);
     }
+    // The checkpoint that decided this may not be durable yet.
+    directory.sync()?;
     for (replaced, _) in entries.iter().filter_map(|(name, _)| parse_file_name(name)) {
         if (base..Offset(end)).contains(&replaced) {
             remove_segment(directory, replaced)?;

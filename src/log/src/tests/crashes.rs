@@ -89,25 +89,12 @@ fn run(seed: u64) {
     for _ in 0..8 {
         rig.disk.fail_after(Some(rng.usize(..250)));
         while model.step(&mut rig, &mut rng).is_ok() {}
-        let power_cut = rng.bool();
-        // Recovery may be cut short too.
-        for calls in [Some(rng.usize(..6)), None] {
-            if power_cut {
-                rig.disk.cut_power(&mut rng);
-            }
-            rig.disk.fail_after(calls);
-            if let Err(error) = rig.reopen() {
-                assert!(calls.is_some() && !matches!(error, Error::Damaged { .. }), "{error}");
-            }
-        }
+        let power_cut = rig.crash(&mut rng);
         model.check(&rig, if power_cut { model.synced } else { model.written });
     }
 }
 
 #[test]
 fn nothing_safe_is_lost_and_nothing_deleted_returns_whichever_call_is_the_last() {
-    let seeds = std::env::var("SHARDLOG_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
-    }
+    for_each_seed(300, run);
 }

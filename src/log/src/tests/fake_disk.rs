@@ -16,8 +16,15 @@ struct Contents {
 /// Names that change together.
 type Change = Vec<(PathBuf, Option<usize>)>;
 
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub syncs: usize,
+    pub read_bytes: usize,
+}
+
 #[derive(Default)]
 struct State {
+    usage: Usage,
     files: Vec<Contents>,
     names: BTreeMap<PathBuf, usize>,
     synced_names: BTreeMap<PathBuf, usize>,
@@ -105,6 +112,10 @@ impl FakeDisk {
         }
     }
 
+    pub fn usage(&self) -> Usage {
+        self.state().usage
+    }
+
     pub fn paths(&self, suffix: &str) -> Vec<PathBuf> {
         self.state().names.keys().filter(|path| path.to_string_lossy().ends_with(suffix)).cloned().collect()
     }
@@ -168,6 +179,7 @@ impl DiskDir for FakeDir {
     fn sync(&self) -> io::Result<()> {
         let mut state = self.0.state();
         state.spend_call()?;
+        state.usage.syncs += 1;
         state.sync_names(|path| path.parent() == Some(&self.1));
         Ok(())
     }
@@ -197,7 +209,8 @@ impl DiskFile for FakeFile {
     }
 
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {
-        let (state, start) = (self.0.state(), position as usize);
+        let (mut state, start) = (self.0.state(), position as usize);
+        state.usage.read_bytes += into.len();
         into.copy_from_slice(
             state.files[self.1].bytes.get(start..start + into.len()).ok_or(io::ErrorKind::UnexpectedEof)?,
         );
@@ -236,6 +249,7 @@ impl DiskFile for FakeFile {
     fn sync(&self) -> io::Result<()> {
         let mut state = self.0.state();
         state.spend_call()?;
+        state.usage.syncs += 1;
         state.files[self.1].synced = state.files[self.1].bytes.clone();
         Ok(())
     }

@@ -4,7 +4,9 @@ mod appending;
 mod cleaning;
 mod crashes;
 mod fake_disk;
+mod following;
 mod recovering;
+mod replicas;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -31,6 +33,25 @@ fn compacted() -> LogConfig {
 
 fn producer(id: i64, epoch: i16, base_sequence: i32) -> Option<Producer> {
     Some(Producer { id: ProducerId(id), epoch, base_sequence })
+}
+
+/// A batch as a leader stores it. Each record is a timestamp, a key and a value.
+fn batch(base: i64, epoch: i32, records: &[(i64, &str, &str)], from: Option<Producer>) -> Vec<u8> {
+    let mut builder = BatchBuilder::default();
+    for (timestamp, key, value) in records {
+        builder.push(*timestamp, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
+    }
+    let mut bytes = builder.finish(Compression::None, from);
+    bytes[..8].copy_from_slice(&base.to_be_bytes());
+    bytes[12..16].copy_from_slice(&epoch.to_be_bytes());
+    bytes
+}
+
+/// `SHARDLOG_SEEDS` asks for another number of them.
+fn for_each_seed(usual: u64, run: fn(u64)) {
+    for seed in 0..std::env::var("SHARDLOG_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()) {
+        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
+    }
 }
 
 struct Rig {
@@ -62,6 +83,23 @@ impl Rig {
     fn reopen(&mut self) -> Result<(), Error> {
         (self.log, self.recovery) = open(&self.disk, 0, self.log.config.clone())?;
         Ok(())
+    }
+
+    /// Ends the process, and perhaps the machine, and then again during recovery. Returns whether
+    /// the machine crashed.
+    fn crash(&mut self, rng: &mut fastrand::Rng) -> bool {
+        let mut any_power_cut = false;
+        for calls in [Some(rng.usize(..8)), None] {
+            if rng.u8(..3) == 0 {
+                self.disk.cut_power(rng);
+                any_power_cut = true;
+            }
+            self.disk.fail_after(calls);
+            if let Err(error) = self.reopen() {
+                assert!(calls.is_some() && !matches!(error, Error::Damaged { .. }), "{error}");
+            }
+        }
+        any_power_cut
     }
 
     /// Queues a batch with the current time, and returns its base offset.
@@ -121,10 +159,24 @@ impl Rig {
         self.save(checkpoint)
     }
 
-    /// Runs passes for as long as one is due, and counts them.
+    fn truncate(&mut self, end: i64) -> Result<(), Error> {
+        let cut = self.log.truncate(Offset(end), self.now_ms);
+        self.finish(cut)
+    }
+
+    /// The trash is left to the next start.
+    fn finish(&mut self, cut: Cut) -> Result<(), Error> {
+        self.log.cut_done(cut.run()).0
+    }
+
     fn compact(&mut self, memory_bytes: usize) -> Result<usize, Error> {
+        self.compact_below(self.log.written().offset, memory_bytes)
+    }
+
+    /// Runs passes for as long as one is due, and counts them.
+    fn compact_below(&mut self, end: Offset, memory_bytes: usize) -> Result<usize, Error> {
         let mut passes = 0;
-        while let Some(mut pass) = self.log.compaction(self.log.written().offset, self.now_ms) {
+        while let Some(mut pass) = self.log.compaction(end, self.now_ms) {
             while let Some(cleaned) = pass.next(memory_bytes, &mut || true)? {
                 let checkpoint = self.log.swap(&mut Some(cleaned)).unwrap();
                 self.save(checkpoint)?;
@@ -156,6 +208,20 @@ impl Rig {
             );
         }
         Some((entries, next))
+    }
+
+    /// All that a reader gets from the start on.
+    fn batches(&self, until: Mark) -> Vec<Vec<u8>> {
+        let (mut all, mut offset) = (Vec::new(), self.log.start());
+        while let Some(read) = self.log.read(offset, until) {
+            let Records::Bytes(bytes) = read.run(ANY, Wait::Yes).unwrap().records else { panic!("a range") };
+            for batch in batches(&bytes).map(Result::unwrap) {
+                assert!(batch.header.end_offset() > offset);
+                offset = batch.header.end_offset();
+                all.push(batch.bytes.to_vec());
+            }
+        }
+        all
     }
 
     fn entries(&self) -> Vec<Entry> {

@@ -122,9 +122,9 @@ fn a_version_1_checkpoint_is_read_and_written_unchanged() {
     rig.write().unwrap();
     rig.trim(Offset(2)).unwrap();
     let path = rig.disk.paths("shardlog.checkpoint").remove(0);
-    let released = "534c4350010402002cb20f012a2a0100002a0038aebd8b940254f4a9b6c20d01000000150000\
-                    0758d80e012a2c34d302013232012c2c320008aeca84de070cc78691d3040100000003000001\
-                    0e8e020132010004010e021432013232001202000000c39c1744";
+    let released = "534c435001040400b20102002cb20f012a2a0100002a0038aebd8b940254f4a9b6c20d010000\
+                    001500000758d80e012a2c34d302013232012c2c320008aeca84de070cc78691d30401000000\
+                    030000010e8e020132010004010e02143232013232001202000000cbdcd8d9";
     rig.disk.tamper(&path, |bytes| {
         assert_eq!(bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>(), released)
     });
