@@ -32,8 +32,12 @@ impl Placement {
     /// Deals the members out in turn, starting at a shard that `seed` picks. Machines with as many
     /// shards agree on it, and a member keeps its shard when the group grows.
     pub fn spread(seed: u64, members: usize, shards: usize) -> Self {
-        let first = (seed % shards as u64) as usize;
-        Self((0..members).map(|member| ShardId::new((first + member) % shards)).collect())
+        Self((0..members).map(|member| Self::dealt_to(seed, member, shards)).collect())
+    }
+
+    /// Where [`spread`](Self::spread) puts one member.
+    pub fn dealt_to(seed: u64, member: usize, shards: usize) -> ShardId {
+        ShardId::new(((seed % shards as u64) as usize + member) % shards)
     }
 
     #[inline]

@@ -20,6 +20,10 @@ impl Signal {
         }
     }
 
+    pub fn lower(&self) {
+        self.raised.set(false);
+    }
+
     /// Ready if the flag was raised, and lowers it.
     #[inline]
     pub fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
@@ -70,6 +70,12 @@ impl Socket {
         stream.set_nodelay(true)?;
         // SAFETY: `into_raw_fd` gives up the only owner of this open TCP socket.
         Ok(Self { stream: unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) } })
+    }
+
+    /// `timeout` must not be zero.
+    pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
+        let stream = glommio::net::TcpStream::connect_timeout(address, timeout).await?;
+        Self::attach(Self { stream }.detach()?)
     }
 
     /// The same connection, for another shard to attach. No byte is lost: only the kernel buffers any.

@@ -24,6 +24,11 @@ type ShardMetric = (&'static str, &'static str, fn(&ShardStats) -> u64);
 const SHARD_GAUGES: &[ShardMetric] = &[
     ("partitions", "Partitions served", |it| it.partitions),
     ("offline_partitions", "Partitions whose logs cannot be used", |it| it.offline_partitions),
+    ("led_partitions", "Partitions led", |it| it.led_partitions),
+    ("under_replicated_partitions", "Partitions led whose ISRs lack a replica", |it| {
+        it.under_replicated_partitions
+    }),
+    ("under_min_isr_partitions", "Partitions led that refuse acks=all", |it| it.under_min_isr_partitions),
     ("connections", "Open client connections", |it| it.connections),
     ("dirty_bytes", "Bytes written and not yet handed to the disk", |it| it.dirty_bytes),
 ];
@@ -39,6 +44,9 @@ const SHARD_COUNTERS: &[ShardMetric] = &[
     ("writes", "Writes to logs, each of one or more batches", |it| it.writes),
     ("syncs", "Syncs of logs, apart from checkpoints", |it| it.syncs),
     ("cold_reads", "Fetches that waited for the disk", |it| it.cold_reads),
+    ("replicated_bytes", "Bytes of records fetched from leaders", |it| it.replicated_bytes),
+    ("truncations", "Logs cut to match their leaders'", |it| it.truncations),
+    ("isr_proposals", "Changes of ISRs proposed", |it| it.isr_proposals),
     ("checkpoints", "Checkpoints of logs", |it| it.checkpoints),
     ("compactions", "Compaction passes finished", |it| it.compactions),
     ("recovery_scanned_bytes", "Bytes scanned to recover logs", |it| it.recovery_scanned_bytes),

@@ -4,9 +4,13 @@ use bytes::BufMut;
 
 use crate::frame::{ResponseHead, end_frame};
 use crate::primitives::Encoding;
-use crate::{ErrorCode, LeaderEpoch, Offset, TopicId};
+use crate::redirect::Named;
+use crate::{BrokerId, ErrorCode, LeaderEpoch, Offset, Redirect, TopicId};
 
 const FIRST_FLEXIBLE: i16 = 12;
+const FIRST_WITH_REDIRECTS: i16 = 16;
+/// From here on, a consumer can be sent to a follower (KIP-392).
+pub const FIRST_WITH_RACKS: i16 = 11;
 /// From here on, topics are named by their ids.
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
@@ -19,12 +23,14 @@ pub struct Bounds {
 }
 
 /// All that a response says of a partition, but for its records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionHead {
     pub index: i32,
     pub bounds: Result<Bounds, ErrorCode>,
     /// The last epoch that the reader shares with this log, and its end, if the reader went past it.
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
+    pub preferred_replica: Option<BrokerId>,
+    pub redirect: Option<Redirect>,
 }
 
 /// Writes a response in order: `begin`, and for each topic `begin_topic`, its partitions and
@@ -35,6 +41,7 @@ pub struct ResponseWriter {
     version: i16,
     encoding: Encoding,
     read_committed: bool,
+    named: Named,
 }
 
 impl ResponseWriter {
@@ -54,7 +61,7 @@ impl ResponseWriter {
             out.put_i32(session.unwrap_or(0));
         }
         encoding.len(out, topics);
-        Self { start, version: head.version, encoding, read_committed }
+        Self { start, version: head.version, encoding, read_committed, named: Named::default() }
     }
 
     /// The version decides whether `name` or `id` is written.
@@ -85,23 +92,28 @@ impl ResponseWriter {
         } else {
             self.encoding.null_array(out)
         }
-        if self.version >= 11 {
-            let no_preferred_read_replica = -1;
-            out.put_i32(no_preferred_read_replica);
+        if self.version >= FIRST_WITH_RACKS {
+            out.put_i32(BrokerId::to_wire(head.preferred_replica));
         }
         self.encoding.len(out, records_bytes);
     }
 
-    pub fn end_partition(&self, out: &mut Vec<u8>, head: &PartitionHead) {
-        match head.diverging_epoch {
-            Some((epoch, end)) if self.encoding.flexible => {
-                let (tags, tag, size) = (1, 0, 13);
-                out.extend_from_slice(&[tags, tag, size]);
-                out.put_i32(epoch.0);
-                out.put_i64(end.0);
-                self.encoding.no_tags(out);
-            }
-            _ => self.encoding.no_tags(out),
+    pub fn end_partition(&mut self, out: &mut Vec<u8>, head: &PartitionHead) {
+        if !self.encoding.flexible {
+            return;
+        }
+        let redirect = head.redirect.as_ref().filter(|_| self.version >= FIRST_WITH_REDIRECTS);
+        out.push(u8::from(head.diverging_epoch.is_some()) + u8::from(redirect.is_some()));
+        if let Some((epoch, end)) = head.diverging_epoch {
+            let (tag, size) = (0, 13);
+            out.extend_from_slice(&[tag, size]);
+            out.put_i32(epoch.0);
+            out.put_i64(end.0);
+            self.encoding.no_tags(out);
+        }
+        if let Some(to) = redirect {
+            let tag = 1;
+            self.named.put_leader(out, tag, to);
         }
     }
 
@@ -111,7 +123,11 @@ impl ResponseWriter {
 
     /// `apart` is the size of all the records that are not in `out`.
     pub fn end(self, out: &mut Vec<u8>, apart: usize) {
-        self.encoding.no_tags(out);
+        if self.named.is_empty() {
+            self.encoding.no_tags(out)
+        } else {
+            self.named.put_endpoints(out)
+        }
         end_frame(out, self.start, apart);
     }
 }
@@ -131,9 +147,21 @@ mod tests {
                 (ResponseHead { api: ApiKey::Fetch, version, correlation_id: 3 }, Vec::new());
             let bounds =
                 Ok(Bounds { log_start: Offset(1), last_stable: Offset(2), high_watermark: Offset(3) });
-            let partition =
-                PartitionHead { index: 5, bounds, diverging_epoch: Some((LeaderEpoch(4), Offset(2))) };
-            let writer = ResponseWriter::begin(&mut out, head, Ok(0), true, 1);
+            let (leader, epoch) = (BrokerId(6), LeaderEpoch(7));
+            let partition = PartitionHead {
+                index: 5,
+                bounds,
+                diverging_epoch: Some((LeaderEpoch(4), Offset(2))),
+                preferred_replica: Some(BrokerId(8)),
+                redirect: Some(Redirect {
+                    leader,
+                    epoch,
+                    host: "there".into(),
+                    port: 1,
+                    rack: Some("r".into()),
+                }),
+            };
+            let mut writer = ResponseWriter::begin(&mut out, head, Ok(0), true, 1);
             writer.begin_topic(&mut out, "name", TopicId::random(), 1);
             writer.begin_partition(&mut out, &partition, 7);
             out.extend_from_slice(b"records");
@@ -144,10 +172,13 @@ mod tests {
             let message = Bytes::copy_from_slice(head.message_of(&out[4..]).unwrap());
             let got: FetchResponse = guard::decode_response(message.clone(), version).unwrap();
             assert_eq!(got.compute_size(version).unwrap(), message.len());
+            assert_eq!(got.node_endpoints.len(), usize::from(version >= 16));
             let got = &got.responses[0].partitions[0];
             assert_eq!((got.partition_index, got.high_watermark, got.last_stable_offset), (5, 3, 2));
             assert_eq!(got.records.as_deref(), Some(&b"records"[..]));
             assert_eq!(got.diverging_epoch.epoch, if version >= 12 { 4 } else { -1 });
+            assert_eq!(got.preferred_read_replica.0, if version >= 11 { 8 } else { -1 });
+            assert_eq!(got.current_leader.leader_epoch, if version >= 16 { 7 } else { -1 });
         }
     }
 }

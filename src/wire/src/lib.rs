@@ -12,6 +12,7 @@ pub mod guard;
 mod ids;
 mod primitives;
 pub mod produce;
+mod redirect;
 
 pub use batch::TimestampType;
 pub use compression::Compression;
@@ -19,6 +20,7 @@ pub use ids::{BrokerId, LeaderEpoch, Offset, ProducerId, TopicId};
 pub use kafka_protocol::messages::{self, ApiKey};
 pub use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, Request, StrBytes};
 pub use primitives::Malformed;
+pub use redirect::Redirect;
 
 /// An error as the protocol names it. Success is `Ok`, never a variant.
 pub use kafka_protocol::ResponseError as ErrorCode;

@@ -7,9 +7,11 @@ use bytes::BufMut;
 use crate::batch::Rejection;
 use crate::frame::{ResponseHead, end_frame};
 use crate::primitives::{Encoding, Reader};
-use crate::{ErrorCode, Malformed, Offset};
+use crate::redirect::Named;
+use crate::{ErrorCode, Malformed, Offset, Redirect};
 
 const FIRST_FLEXIBLE: i16 = 9;
+const FIRST_WITH_REDIRECTS: i16 = 10;
 /// From here on, topics are named by their ids.
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 pub const FIRST_WITH_ZSTD: i16 = 7;
@@ -89,6 +91,8 @@ pub struct Stored {
 pub enum Refusal {
     Code(ErrorCode),
     Explained(Box<Rejection>),
+    /// Another broker leads.
+    Redirected(Box<Redirect>),
 }
 
 impl Refusal {
@@ -96,6 +100,7 @@ impl Refusal {
         match self {
             Self::Code(code) => *code,
             Self::Explained(rejection) => rejection.code,
+            Self::Redirected(_) => ErrorCode::NotLeaderOrFollower,
         }
     }
 }
@@ -106,6 +111,7 @@ pub struct ResponseWriter<'a> {
     start: usize,
     version: i16,
     encoding: Encoding,
+    named: Named,
 }
 
 impl<'a> ResponseWriter<'a> {
@@ -114,7 +120,7 @@ impl<'a> ResponseWriter<'a> {
         let start = head.begin_response(out);
         let encoding = Encoding { flexible: head.version >= FIRST_FLEXIBLE };
         encoding.len(out, topics);
-        Self { out, start, version: head.version, encoding }
+        Self { out, start, version: head.version, encoding, named: Named::default() }
     }
 
     /// `label` is as the request had it.
@@ -162,14 +168,25 @@ impl<'a> ResponseWriter<'a> {
             }
             encoding.string(out, rejection.map(|rejection| rejection.message.as_bytes()));
         }
-        encoding.no_tags(out);
+        match outcome {
+            Err(Refusal::Redirected(to)) if self.version >= FIRST_WITH_REDIRECTS => {
+                let (tags, tag) = (1, 0);
+                out.push(tags);
+                self.named.put_leader(out, tag, to);
+            }
+            _ => encoding.no_tags(out),
+        }
     }
 
     #[inline]
     pub fn end(self) {
         let throttle_time_ms = 0;
         self.out.put_i32(throttle_time_ms);
-        self.encoding.no_tags(self.out);
+        if self.named.is_empty() {
+            self.encoding.no_tags(self.out)
+        } else {
+            self.named.put_endpoints(self.out)
+        }
         end_frame(self.out, self.start, 0);
     }
 }
@@ -227,10 +244,17 @@ mod tests {
                 records: vec![(1, "no".into())],
                 ..*Rejection::new(ErrorCode::InvalidRecord, "why")
             };
+            let (leader, epoch) = (crate::BrokerId(4), crate::LeaderEpoch(7));
+            let elsewhere = Redirect { leader, epoch, host: "there".into(), port: 9092, rack: None };
             let mut writer = ResponseWriter::begin(&mut out, head, 1);
             writer.topic(
                 label(version),
-                [(0, Ok(stored)), (1, Err(Refusal::Explained(blamed.into())))].into_iter(),
+                [
+                    (0, Ok(stored)),
+                    (1, Err(Refusal::Explained(blamed.into()))),
+                    (2, Err(Refusal::Redirected(elsewhere.into()))),
+                ]
+                .into_iter(),
             );
             writer.end();
 
@@ -240,9 +264,13 @@ mod tests {
             let partitions = &got.responses[0].partition_responses;
             assert_eq!(
                 partitions.iter().map(|p| (p.error_code, p.base_offset)).collect::<Vec<_>>(),
-                [(0, 9), (87, -1)]
+                [(0, 9), (87, -1), (6, -1)]
             );
             assert_eq!(partitions[1].record_errors.len(), usize::from(version >= 8));
+            let named: Vec<_> =
+                got.node_endpoints.iter().map(|it| (it.node_id.0, it.host.as_str())).collect();
+            let expected = if version >= 10 { (7, vec![(4, "there")]) } else { (-1, vec![]) };
+            assert_eq!((partitions[2].current_leader.leader_epoch, named), expected);
         }
     }
 }

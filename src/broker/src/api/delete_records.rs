@@ -1,8 +1,10 @@
-//! DeleteRecords: raises a partition's start. The reply waits until that is durable.
+//! DeleteRecords: raises a partition's start. The reply waits until that is durable, on the whole ISR.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
+use shardlog_shards::task;
 use shardlog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -10,7 +12,7 @@ use shardlog_wire::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use shardlog_wire::{ErrorCode, Offset, code_of};
 
 use super::Context;
-use crate::shard::Shard;
+use crate::shard::{Replica, Shard};
 
 const TO_HIGH_WATERMARK: Offset = Offset(-1);
 
@@ -18,11 +20,16 @@ pub async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
     let view = cx.shard.view();
     let all =
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.name, wanted)));
-    let questions = all.map(|(name, wanted)| {
-        let (id, owner) = view.locate(name, wanted.partition_index)?;
-        Ok((id, owner, Offset(wanted.offset)))
+    let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let places: Vec<_> =
+        all.map(|(name, it)| (view.locate(name, it.partition_index), Offset(it.offset))).collect();
+    let questions = places.iter().map(|&(place, offset)| place.map(|(id, owner)| (id, owner, offset)));
+    let starts = cx.shard.ask_owners(questions.collect(), delete_below).await;
+    let questions = places.iter().zip(starts).map(|(&(place, _), start)| {
+        let (id, owner) = place?;
+        Ok((id, owner, (start?, deadline)))
     });
-    let mut answers = cx.shard.ask_owners(questions.collect(), delete_below).await.into_iter();
+    let mut answers = cx.shard.ask_owners(questions.collect(), await_followers).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(answers.by_ref()).map(|(wanted, answer)| {
@@ -39,15 +46,37 @@ pub async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecord
 }
 
 async fn delete_below(shard: Rc<Shard>, id: PartitionId, offset: Offset) -> Result<Offset, ErrorCode> {
-    let start = |replica: &crate::shard::Replica| {
-        let (route, high_watermark) = (&replica.route, replica.committed.offset);
+    let start = |replica: &Replica| {
+        let (route, high_watermark) = (&replica.route, replica.high_watermark());
+        replica.role.leader()?;
         match offset {
             _ if route.topic.is_internal() => Err(ErrorCode::InvalidTopicException),
             _ if route.config.compact && !route.config.delete => Err(ErrorCode::PolicyViolation),
+            TO_HIGH_WATERMARK if !replica.is_established() => Err(ErrorCode::LeaderNotAvailable),
             TO_HIGH_WATERMARK => Ok(high_watermark),
             _ if (Offset(0)..=high_watermark).contains(&offset) => Ok(offset),
+            _ if !replica.is_established() => Err(ErrorCode::LeaderNotAvailable),
             _ => Err(ErrorCode::OffsetOutOfRange),
         }
     };
     shard.trim(id, start).await
+}
+
+/// Or the records would be back if one of them were elected.
+async fn await_followers(
+    shard: Rc<Shard>,
+    id: PartitionId,
+    (start, deadline): (Offset, Instant),
+) -> Result<Offset, ErrorCode> {
+    let have_followed = |replica: &mut Replica| {
+        let mut fetches = replica.role.leader()?.isr_fetches();
+        Ok(fetches.all(|fetch| fetch.is_some_and(|fetch| fetch.log_start >= start)))
+    };
+    while !shard.with_replica(id, have_followed)?? {
+        if Instant::now() >= deadline {
+            return Err(ErrorCode::RequestTimedOut);
+        }
+        task::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(start)
 }

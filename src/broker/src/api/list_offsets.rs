@@ -54,6 +54,10 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(answers.by_ref()).map(|(wanted, answer)| {
+            let answer = answer.map_err(|code| match code {
+                ErrorCode::OffsetNotAvailable if cx.version < 5 => ErrorCode::LeaderNotAvailable,
+                code => code,
+            });
             let found = answer.ok().flatten();
             let epoch = found.and_then(|found| found.leader_epoch).filter(|_| cx.version >= 4);
             ListOffsetsPartitionResponse::default()
@@ -72,7 +76,8 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
 
 enum Plan {
     Known(Option<TimedOffset>),
-    Search(TimeLookup, Offset),
+    /// With the high watermark, and whether it is known to be no lower than an earlier leader's.
+    Search(TimeLookup, Offset, bool),
 }
 
 async fn look_up(
@@ -82,30 +87,35 @@ async fn look_up(
 ) -> Result<Option<TimedOffset>, ErrorCode> {
     loop {
         let plan = shard
-            .with_replica(id, |replica| replica.leader.check_epoch(epoch).map(|()| plan(replica, question)));
-        let (lookup, high_watermark) = match plan?? {
+            .with_replica(id, |replica| replica.role.leader_in(epoch).and_then(|_| plan(replica, question)));
+        let (lookup, high_watermark, is_established) = match plan?? {
             Plan::Known(answer) => return Ok(answer),
-            Plan::Search(lookup, high_watermark) => (lookup, high_watermark),
+            Plan::Search(lookup, high_watermark, is_established) => (lookup, high_watermark, is_established),
         };
         match shard.resources.read_pool.run(move || lookup.run()).await {
-            Ok(found) => return Ok(found.filter(|found| found.offset < high_watermark)),
+            Ok(Some(found)) if found.offset < high_watermark => return Ok(Some(found)),
+            Ok(Some(_)) if !is_established => return Err(ErrorCode::OffsetNotAvailable),
+            Ok(_) => return Ok(None),
             Err(Error::Retired) => Shard::let_swap_finish().await,
             Err(error) => return Err(shard.storage_error(&error)),
         }
     }
 }
 
-fn plan(replica: &Replica, question: Question) -> Plan {
-    let (log, high_watermark) = (&replica.log, replica.committed.offset);
+fn plan(replica: &Replica, question: Question) -> Result<Plan, ErrorCode> {
+    let (log, high_watermark, is_established) =
+        (&replica.log, replica.high_watermark(), replica.is_established());
     let at = |offset, leader_epoch| Plan::Known(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
     let search = |lookup: Option<TimeLookup>| {
-        lookup.map_or(Plan::Known(None), |lookup| Plan::Search(lookup, high_watermark))
+        lookup.map_or(Plan::Known(None), |lookup| Plan::Search(lookup, high_watermark, is_established))
     };
-    match question {
+    Ok(match question {
+        // The end must never seem to go back (KIP-207).
+        Question::Latest if !is_established => return Err(ErrorCode::OffsetNotAvailable),
         Question::Earliest => at(log.start(), log.epoch_at(log.start())),
-        Question::Latest => at(high_watermark, Some(replica.leader.epoch())),
+        Question::Latest => at(high_watermark, Some(replica.role.epoch())),
         Question::LargestTimestamp => search(log.find_newest()),
         Question::LatestTiered => Plan::Known(None),
         Question::Time(timestamp) => search(log.find_time(timestamp)),
-    }
+    })
 }

@@ -50,7 +50,7 @@ async fn epoch_end(
     [current, wanted]: [Option<LeaderEpoch>; 2],
 ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
     shard.with_replica(id, |replica| {
-        replica.leader.check_epoch(current)?;
+        replica.role.leader_in(current)?;
         Ok(wanted.and_then(|wanted| replica.log.end_of_epoch(wanted)))
     })?
 }

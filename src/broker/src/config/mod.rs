@@ -4,6 +4,7 @@
 
 mod listeners;
 pub(crate) mod properties;
+mod replication;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 pub use listeners::{Address, Listener};
+pub use replication::ReplicationConfig;
 use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings, split_list};
 use shardlog_cluster::{Image, Settings, Topic, TopicConfig};
 use shardlog_wire::BrokerId;
@@ -77,6 +79,7 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i32,
     pub groups: GroupsConfig,
+    pub replication: ReplicationConfig,
 
     /// The file and the overrides, as given.
     pub settings: Settings,
@@ -154,6 +157,7 @@ impl Config {
             num_partitions: source.number("num.partitions"),
             default_replication_factor: source.number("default.replication.factor"),
             groups: groups(&source)?,
+            replication: ReplicationConfig::read(&source)?,
             settings: settings.clone(),
         })
     }

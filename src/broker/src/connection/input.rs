@@ -133,9 +133,10 @@ impl Input {
         Poll::Ready(if count == 0 { Err(Closed::ByPeer) } else { Ok(count) })
     }
 
-    /// Ready when the peer has gone, or has sent so much more that reading on to find out must stop.
-    pub fn poll_hangup(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<()> {
-        while self.unread.len() < SMALL_FRAME_BYTES {
+    /// Ready when the peer has gone, or has sent so much more that reading on to find out must stop. With
+    /// `at_any_byte`, also when it has sent anything more.
+    pub fn poll_hangup(&mut self, cx: &mut Context<'_>, socket: &mut Socket, at_any_byte: bool) -> Poll<()> {
+        while self.unread.len() < if at_any_byte { 1 } else { SMALL_FRAME_BYTES } {
             if ready!(self.poll_fill(cx, socket)).is_err() {
                 return Poll::Ready(());
             }

@@ -219,7 +219,7 @@ impl Connection<'_> {
 
     /// Sends the replies that are ready.
     async fn flush(&mut self) -> Result<(), Closed> {
-        let collected = self.pipeline.collect(self.link, &mut self.out.bytes);
+        let collected = self.pipeline.collect(&self.cx, self.link, &mut self.out.bytes);
         if !self.out.is_empty() {
             let (link, idle) = (self.link, self.shard.resources.config.connections_max_idle);
             let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
@@ -280,7 +280,9 @@ impl Connection<'_> {
         self.shard.counters.borrow_mut().requests += 1;
         self.link.deadline.set(None);
         if head.api == ApiKey::Fetch {
-            let hung_up = std::future::poll_fn(|task| session.input.poll_hangup(task, socket));
+            let hung_up = |task: &mut std::task::Context, at_any_byte| {
+                session.input.poll_hangup(task, socket, at_any_byte)
+            };
             Box::pin(fetch::handle(
                 cx,
                 (head, message),

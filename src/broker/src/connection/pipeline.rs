@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use shardlog_cluster::PartitionId;
 use shardlog_shards::Affinity;
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::produce::{
@@ -17,8 +18,9 @@ use shardlog_wire::{ErrorCode, Malformed, TopicId};
 use uuid::Uuid;
 
 use super::Closed;
+use crate::api::Context;
 use crate::plane::{Route, View};
-use crate::shard::{Link, Sender, Shard};
+use crate::shard::{Acks, Link, Sender, Shard};
 
 const MAX_REQUESTS: usize = 256;
 /// Topics and partitions. One request alone may have more.
@@ -36,6 +38,16 @@ struct Target {
     label: Box<[u8]>,
     by_id: bool,
     route: Result<Arc<Route>, ErrorCode>,
+}
+
+impl Target {
+    #[cold]
+    fn with_leader(&self, cx: &Context, index: i32, refusal: Refusal) -> Refusal {
+        let route = self.route.as_ref().ok().filter(|_| refusal.code() == ErrorCode::NotLeaderOrFollower);
+        let id = route.map(|route| PartitionId { topic: route.topic.id, index });
+        let redirect = id.and_then(|id| cx.shard.view().redirect(id, cx.listener_name()));
+        redirect.map_or(refusal, |to| Refusal::Redirected(to.into()))
+    }
 }
 
 #[derive(Default)]
@@ -75,7 +87,9 @@ impl Pipeline {
         self.decoded.decode(message, head.version)?;
         shard.counters.borrow_mut().requests += 1;
         let (request, view) = (&self.decoded, shard.view());
-        let sender = Sender::Client { knows_zstd: head.version >= FIRST_WITH_ZSTD };
+        let timeout_ms = Some(request.timeout_ms.max(0) as u32);
+        let acks = if request.acks == -1 { Acks::Isr { timeout_ms } } else { Acks::Leader };
+        let sender = Sender::Client { knows_zstd: head.version >= FIRST_WITH_ZSTD, acks };
         for topic in &request.topics {
             let target = resolve(
                 &mut self.last,
@@ -119,14 +133,17 @@ impl Pipeline {
 
     /// Appends the replies of the oldest requests, as far as they have all their outcomes.
     #[inline]
-    pub fn collect(&mut self, link: &Link, out: &mut Vec<u8>) -> Result<(), Closed> {
+    pub fn collect(&mut self, cx: &Context, link: &Link, out: &mut Vec<u8>) -> Result<(), Closed> {
         while let Some(request) = self.requests.pop_front_if(|request| request.partitions <= link.ready()) {
             let topics = self.topics.drain(..request.topics);
             let mut outcomes = self.indexes.drain(..request.partitions).map(|index| (index, link.take()));
             if request.wants_reply {
                 let mut writer = ResponseWriter::begin(out, request.head, request.topics);
                 topics.for_each(|(target, partitions)| {
-                    writer.topic(&target.label, outcomes.by_ref().take(partitions))
+                    let outcomes = outcomes.by_ref().take(partitions).map(|(index, outcome)| {
+                        (index, outcome.map_err(|refusal| target.with_leader(cx, index, refusal)))
+                    });
+                    writer.topic(&target.label, outcomes)
                 });
                 writer.end();
             } else if let Some(refusal) = outcomes.find_map(|(_, outcome)| outcome.err()) {

@@ -14,21 +14,23 @@ use shardlog_coordinator::{
 };
 use shardlog_shards::{Signal, task};
 use shardlog_wire::batch::batches;
-use shardlog_wire::{ErrorCode, Malformed, Offset, now_ms};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Malformed, Offset, now_ms};
 use tokio::sync::{Notify, oneshot};
 
 use crate::config::GroupsConfig;
-use crate::shard::Shard;
+use crate::shard::{Replica, Shard};
 
 /// How much of the log is replayed in one turn of the shard.
 const LOAD_STEP_BYTES: usize = 128 << 10;
 /// For this long after a load begins, requests wait for it. Most end far sooner than a client would retry.
 const LOAD_WAIT: Duration = Duration::from_secs(1);
+const ESTABLISH_PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(64));
 const LOAD_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Host {
     shard: Rc<Shard>,
     partition: PartitionId,
+    pub epoch: LeaderEpoch,
     state: RefCell<State>,
     load_ended: Notify,
     waiting: RefCell<HashMap<RequestId, oneshot::Sender<Reply>>>,
@@ -57,10 +59,11 @@ enum LoadError {
 }
 
 impl Host {
-    pub fn start(shard: Rc<Shard>, partition: PartitionId) -> Rc<Self> {
+    pub fn start(shard: Rc<Shard>, partition: PartitionId, epoch: LeaderEpoch) -> Rc<Self> {
         let host = Rc::new(Self {
             shard,
             partition,
+            epoch,
             state: RefCell::new(State::Loading { wait_until: Instant::now() + LOAD_WAIT }),
             load_ended: Notify::new(),
             waiting: RefCell::default(),
@@ -161,8 +164,23 @@ impl Host {
         }
     }
 
+    /// All that an earlier leader wrote and this log has will be committed, and may have been acknowledged.
+    async fn await_commit_of_log(&self) -> Result<(), ErrorCode> {
+        let is_ready = |replica: &mut Replica| replica.role.epoch() == self.epoch && replica.is_established();
+        let mut pause = ESTABLISH_PAUSES.0;
+        while !self.shard.with_replica(self.partition, is_ready)? {
+            task::sleep(pause).await;
+            pause = ESTABLISH_PAUSES.1.min(pause * 2);
+            if matches!(*self.state.borrow(), State::Resigned) {
+                return Err(ErrorCode::NotCoordinator);
+            }
+        }
+        Ok(())
+    }
+
     /// Each read happens on another thread, which gives the shard's other work its turn.
     async fn load(&self) -> Result<Coordinator, LoadError> {
+        self.await_commit_of_log().await?;
         let resources = &self.shard.resources;
         let config = coordinator_config(&resources.config.groups);
         let mut loader = Loader::new(config, resources.group_memory.clone(), fastrand::u64(..), now());

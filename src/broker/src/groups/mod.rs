@@ -39,13 +39,19 @@ impl Topics for View {
 /// Brings a shard's coordinators in line with its view, which has just replaced `old`.
 pub(crate) fn follow_view(shard: &Rc<Shard>, old: &View) {
     let view = shard.view();
-    let me = Some(shard.resources.config.node_id);
     let own = view.route(OFFSETS_TOPIC).into_iter().flat_map(|route| route.partitions_on(shard.id()));
-    let led = own.filter(|&id| view.image.partition(id).is_some_and(|partition| partition.leader == me));
+    let led = own.filter_map(|id| {
+        let partition = view.image.partition(id)?;
+        (partition.leader? == view.me?.broker).then_some((id, partition.leader_epoch))
+    });
 
     let mut before = shard.groups.by_partition.take();
-    let hosts: HashMap<_, _> =
-        led.map(|id| (id, before.remove(&id).unwrap_or_else(|| Host::start(shard.clone(), id)))).collect();
+    let host = |(id, epoch)| match before.get(&id) {
+        Some(host) if host.epoch == epoch => before.remove_entry(&id).expect("it is there"),
+        // Another broker may have led in between.
+        _ => (id, Host::start(shard.clone(), id, epoch)),
+    };
+    let hosts: HashMap<_, _> = led.map(host).collect();
     before.values().for_each(|host| host.resign());
     if !hosts.is_empty() && old.image.topics().any(|topic| view.route_by_id(topic.id).is_none()) {
         hosts.values().for_each(|host| host.step(Event::TopicsDeleted));
@@ -125,5 +131,5 @@ async fn host_of(shard: &Shard, id: PartitionId) -> Result<Rc<Host>, ErrorCode> 
     }
     let host = shard.groups.by_partition.borrow().get(&id).cloned().ok_or(ErrorCode::NotCoordinator)?;
     host.loaded().await;
-    Ok(host)
+    if shard.may_coordinate(id) { Ok(host) } else { Err(ErrorCode::NotCoordinator) }
 }

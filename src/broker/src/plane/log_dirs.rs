@@ -1,7 +1,7 @@
 //! Which data directory holds each partition; opening, deleting and setting aside their logs.
 //!
 //! Runs on the control thread, with the disk work on the file pool. A log is deleted only on a
-//! recorded deletion of its topic id, never for being absent from the metadata.
+//! recorded deletion of its topic id or a recorded reassignment, never for being absent from the metadata.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use shardlog_cluster::{Deletion, PartitionId};
-use shardlog_log::{Directory, DirectoryName, Disk, Error, LocalDisk, Log, Recovery};
-use shardlog_wire::now_ms;
+use shardlog_log::{Directory, DirectoryName, Disk, Error, LocalDisk, Log, Recovery, Storage};
+use shardlog_wire::{TopicId, now_ms};
 
 use super::{PlaneError, Resources, Route, View};
 
@@ -28,6 +28,7 @@ pub(super) struct LogDirs {
     hosted: HashMap<PartitionId, Arc<Directory>>,
     /// Those that failed to open for a cause that may pass.
     to_retry: BTreeSet<PartitionId>,
+    found_logs_lost: bool,
 }
 
 impl LogDirs {
@@ -52,7 +53,13 @@ impl LogDirs {
                 }
             }
         }
-        Ok(Self { resources, unclaimed, hosted: HashMap::new(), to_retry: BTreeSet::new() })
+        Ok(Self {
+            resources,
+            unclaimed,
+            hosted: HashMap::new(),
+            to_retry: BTreeSet::new(),
+            found_logs_lost: false,
+        })
     }
 
     /// Durably frees the names of a deleted topic's logs, which no shard may have open, and removes
@@ -85,23 +92,45 @@ impl LogDirs {
                     _ => certain.push(directory),
                 }
             }
-            let existing = certain.iter().filter(|directory| directory.path().exists());
-            let renamed =
-                existing.map(|directory| directory.mark_deleted()).collect::<Result<Vec<_>, _>>()?;
-            let data_dirs: BTreeSet<_> = certain.iter().map(|directory| directory.data_dir()).collect();
-            data_dirs.into_iter().try_for_each(|data_dir| storage.sync_dir(data_dir))?;
-            Ok::<_, Error>((renamed, others))
+            Ok::<_, Error>((mark_deleted(&storage, &certain)?, others))
         };
         let (renamed, others) = self.resources.file_pool.run(job).await?;
         self.unclaimed.extend(others);
+        self.remove_after(route.map_or(Duration::ZERO, |route| route.config.file_delete_delay), renamed);
+        Ok(())
+    }
 
-        let delay = route.map_or(Duration::ZERO, |route| route.config.file_delete_delay);
+    fn remove_after(&self, delay: Duration, renamed: Vec<PathBuf>) {
         let resources = self.resources.clone();
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
             remove(&resources, renamed);
         });
-        Ok(())
+    }
+
+    /// The hosted partitions of these topics that are no longer assigned to this broker.
+    pub fn departed(&self, routes: &[Arc<Route>]) -> Vec<PartitionId> {
+        let me = self.resources.config.node_id;
+        let all = routes.iter().flat_map(|route| route.topic.partitions_with_ids());
+        all.filter(|(id, it)| !it.replicas.contains(&me) && self.hosted.contains_key(id))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// Leaves closed logs to be dealt with as those found at start-up are.
+    pub fn disown(&mut self, ids: &[PartitionId]) {
+        for id in ids {
+            self.to_retry.remove(id);
+            let Some(directory) = self.hosted.remove(id) else { continue };
+            let name = directory.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if let DirectoryName::Partition { topic, index } = DirectoryName::parse(&name) {
+                self.unclaimed.insert((topic.to_owned(), index), directory);
+            }
+        }
+    }
+
+    pub fn found_logs_lost(&self) -> bool {
+        self.found_logs_lost
     }
 
     /// Opens or creates the logs that this broker should have of the `changed` topics, and lacks.
@@ -135,13 +164,23 @@ impl LogDirs {
             wanted.chunks(OPENS_PER_JOB.min(wanted.len() / OPENS_AT_ONCE + 1)).map(<[_]>::to_vec).collect();
         let open_all = |job: Vec<(Arc<Route>, i32, Arc<Directory>)>| {
             let open_one = |(route, index, directory): (Arc<Route>, _, _)| {
-                (route.clone(), index, open(directory, &route))
+                let (opened, is_whole) = open(directory, &route);
+                ((route.clone(), index, opened), is_whole)
             };
             pool.run(move || job.into_iter().map(open_one).collect::<Vec<_>>())
         };
         let opened: Vec<_> = stream::iter(jobs).map(open_all).buffer_unordered(OPENS_AT_ONCE).concat().await;
-        for (route, index, outcome) in &opened {
-            let name = &route.topic.name;
+        let (opened, are_whole): (Vec<_>, Vec<_>) = opened.into_iter().unzip();
+        for ((route, index, outcome), is_whole) in opened.iter().zip(are_whole) {
+            let (name, partition) = (&route.topic.name, &route.topic.partitions[*index as usize]);
+            let is_holder =
+                partition.isr.iter().chain(&*partition.eligible).any(|it| it.broker == config.node_id);
+            if is_holder && !is_whole {
+                self.found_logs_lost = true;
+                if view.me.is_none() && outcome.is_ok() {
+                    tracing::warn!("the log of {name}-{index} was missing, in whole or in part");
+                }
+            }
             match outcome {
                 Ok(_) => {}
                 Err(error @ Error::Damaged { .. }) => tracing::error!(
@@ -176,40 +215,77 @@ impl LogDirs {
         Directory::new(self.resources.storage.clone(), data_dir, &route.topic.name, index)
     }
 
-    /// Renames the logs that no topic has claimed, so that they are kept, and their names are free.
-    pub async fn set_strays_aside(&mut self) -> Result<(), Error> {
+    /// Deletes the unclaimed logs that a reassignment took from this broker. Renames the others, so that they
+    /// are kept, and their names are free.
+    pub async fn clear_unclaimed(&mut self, view: &View) -> Result<(), Error> {
         let unclaimed = std::mem::take(&mut self.unclaimed);
         if unclaimed.is_empty() {
             return Ok(());
         }
-        let is_log = |directory: &&Arc<Directory>| matches!(directory.topic_id(), Ok(Some(_)));
-        self.resources
-            .file_pool
-            .run(move || unclaimed.values().filter(is_log).try_for_each(|stray| set_aside(stray)))
-            .await
+        let (me, storage, mut delay) = (view.config.node_id, self.resources.storage.clone(), Duration::ZERO);
+        let mut left = |name: &str, index| {
+            let route = view.route(name)?;
+            delay = delay.max(route.config.file_delete_delay);
+            route.topic.partition(index)?.former.contains(&me).then_some(route.topic.id)
+        };
+        let logs: Vec<_> =
+            unclaimed.into_iter().map(|((name, index), it)| (it, left(&name, index))).collect();
+        let job = move || {
+            let mut reassigned = Vec::new();
+            for (directory, left) in logs {
+                match directory.topic_id() {
+                    Ok(Some(id)) if Some(id) == left => reassigned.push(directory),
+                    Ok(Some(_)) => set_aside(&directory)?,
+                    _ => {}
+                }
+            }
+            mark_deleted(&storage, &reassigned)
+        };
+        let renamed = self.resources.file_pool.run(job).await?;
+        self.remove_after(delay, renamed);
+        Ok(())
     }
 }
 
-/// Blocks.
-fn open(directory: Arc<Directory>, route: &Route) -> Opened {
-    let (id, config) = (route.topic.id, &route.config);
-    let is_restart = route.topic.partitions.iter().all(|partition| partition.leader_epoch.0 > 0);
+/// Durably frees the names of logs, and returns their new paths. Blocks.
+fn mark_deleted(storage: &Storage, directories: &[Arc<Directory>]) -> Result<Vec<PathBuf>, Error> {
+    let existing = directories.iter().filter(|directory| directory.path().exists());
+    let renamed = existing.map(|directory| directory.mark_deleted()).collect::<Result<Vec<_>, _>>()?;
+    let data_dirs: BTreeSet<_> = directories.iter().map(|directory| directory.data_dir()).collect();
+    data_dirs.into_iter().try_for_each(|data_dir| storage.sync_dir(data_dir)).map(|()| renamed)
+}
+
+/// Also tells whether the log was all there. Blocks.
+fn open(directory: Arc<Directory>, route: &Route) -> (Opened, bool) {
+    match claim(&directory, route.topic.id) {
+        Ok(existed) => {
+            let opened = recover(directory, route);
+            let is_whole = existed && opened.as_ref().is_ok_and(|(_, recovery)| recovery.cut_bytes == 0);
+            (opened, is_whole)
+        }
+        Err(error) => (Err(error), false),
+    }
+}
+
+/// Makes sure of a directory that records the topic's id, and returns whether there was one. Blocks.
+fn claim(directory: &Directory, id: TopicId) -> Result<bool, Error> {
     match directory.topic_id()? {
-        Some(found) if found == id => {}
+        Some(found) if found == id => return Ok(true),
         Some(_) => {
             set_aside(&directory.twin())?;
             directory.create(id)?;
         }
         None if directory.path().exists() => directory.set_topic_id(id)?,
-        None => {
-            if is_restart {
-                tracing::warn!("{} is missing, and starts empty", directory.path().display());
-            }
-            directory.create(id)?;
-        }
+        None => directory.create(id)?,
     }
+    Ok(false)
+}
+
+/// Blocks.
+fn recover(directory: Arc<Directory>, route: &Route) -> Opened {
+    let config = &route.config;
     let (mut log, recovery) = Log::open(directory, route.log_config.clone(), now_ms())?;
-    // All that was recovered counts as committed, so where the topic asks for syncs it needs one.
+    // All that was recovered counts as durable, so where the topic asks for syncs it needs one.
     if (config.flush_messages.is_some() || config.flush_interval.is_some())
         && log.synced() < log.written().offset
     {
@@ -222,7 +298,7 @@ fn open(directory: Arc<Directory>, route: &Route) -> Opened {
 fn set_aside(directory: &Directory) -> Result<(), Error> {
     let renamed = directory.set_aside()?;
     tracing::warn!(
-        "{} belongs to no topic that this broker knows; kept as {}",
+        "{} is no log that this broker should have; kept as {}",
         directory.path().display(),
         renamed.display()
     );

@@ -3,21 +3,28 @@
 //! [`DataPlane::apply`] brings both in line with the metadata. A log is opened before any shard
 //! routes to it, so no request ever meets a partition that is still opening.
 
+mod lease;
 mod log_dirs;
 mod resources;
+mod throttle;
 mod view;
 
+use std::collections::HashSet;
 use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use futures_util::future::join_all;
+use lease::Lease;
 use log_dirs::LogDirs;
 pub(crate) use log_dirs::Opened;
 pub(crate) use resources::Resources;
-use shardlog_cluster::{ControllerHandle, Image, PartitionId};
+use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing};
 use shardlog_shards::{ShardId, Shards, StartError, host};
+use shardlog_wire::ErrorCode;
+use throttle::Throttle;
 pub(crate) use view::{MAX_NAME_BYTES, Route, View, significant};
 
 use crate::config::Config;
@@ -47,6 +54,7 @@ pub struct DataPlane {
     cpus: Vec<usize>,
     resources: Arc<Resources>,
     applied: tokio::sync::Mutex<(Arc<View>, LogDirs)>,
+    found_logs_lost: AtomicBool,
 }
 
 impl DataPlane {
@@ -66,7 +74,7 @@ impl DataPlane {
             let (resources, view) = (resources.clone(), view.clone());
             move |peers| Shard::start(peers, resources.clone(), view.clone())
         })?;
-        Ok(Self { shards, cpus, resources, applied: (view, log_dirs).into() })
+        Ok(Self { shards, cpus, resources, applied: (view, log_dirs).into(), found_logs_lost: false.into() })
     }
 
     /// The CPU of each shard.
@@ -76,35 +84,75 @@ impl DataPlane {
 
     /// Returns once every shard serves `image`, and the logs of its deletions are durably gone.
     /// A log that cannot be opened is reported, and answers with a storage error; the rest serve.
-    pub async fn apply(&self, image: Arc<Image>) -> Result<(), PlaneError> {
+    /// Without `me`, logs are opened, and none leads or follows.
+    pub async fn apply(&self, image: Arc<Image>, me: Option<Standing>) -> Result<(), PlaneError> {
         let (current, log_dirs) = &mut *self.applied.lock().await;
-        let (view, changed) = current.next(image, &self.resources.config, self.cpus.len());
-        let (view, changed): (_, Arc<[_]>) = (Arc::new(view), changed.into());
+        let (view, mut changed) = current.next(image, me, &self.resources.config, self.cpus.len());
+        let view = Arc::new(view);
 
-        for deletion in view.image.deletions.values() {
-            if let Some(route) = current.route_by_id(deletion.id) {
-                self.on_every_shard({
-                    let route = route.clone();
-                    move |shard| shard.close_topic(route.clone())
-                })
-                .await;
+        for route in current.routes().filter(|route| view.route_by_id(route.topic.id).is_none()) {
+            let ids: Vec<_> = route.topic.partitions_with_ids().map(|(id, _)| id).collect();
+            self.close(&ids, ErrorCode::UnknownTopicOrPartition).await;
+            if !view.image.deletions.contains_key(&route.topic.id) {
+                log_dirs.disown(&ids);
             }
+        }
+        for deletion in view.image.deletions.values() {
             log_dirs.delete(deletion, current.route_by_id(deletion.id), &view).await?;
         }
+        let mut known: HashSet<_> = changed.iter().map(|route| route.topic.id).collect();
         for (route, index, opened) in log_dirs.open_missing(&view, &changed).await {
             let id = PartitionId { topic: route.topic.id, index };
             let owner = route.owner(index).expect("it is one of the route's partitions");
+            changed.extend(known.insert(id.topic).then(|| route.clone()));
             self.shards.post(owner, move |shard| shard.install(id, route, opened));
         }
-        log_dirs.set_strays_aside().await?;
-        let published = view.clone();
+        self.found_logs_lost.store(log_dirs.found_logs_lost(), Ordering::Relaxed);
+
+        let changed: Arc<[_]> = changed.into();
+        self.publish(&view, &changed).await;
+        *current = view.clone();
+
+        let departed = log_dirs.departed(&changed);
+        self.close(&departed, ErrorCode::NotLeaderOrFollower).await;
+        log_dirs.disown(&departed);
+        Ok(log_dirs.clear_unclaimed(&view).await?)
+    }
+
+    async fn publish(&self, view: &Arc<View>, changed: &Arc<[Arc<Route>]>) {
+        let (view, changed, now) = (view.clone(), changed.clone(), Instant::now());
+        self.resources.leader_throttle.set_rate(view.config.replication.leader_rate, now);
+        self.resources.follower_throttle.set_rate(view.config.replication.follower_rate, now);
         self.on_every_shard(move |shard| {
-            shard.set_view(published.clone(), &changed);
+            shard.set_view(view.clone(), &changed);
             async {}
         })
         .await;
-        *current = view;
-        Ok(())
+    }
+
+    /// `code` is for those who wait on the logs.
+    async fn close(&self, ids: &[PartitionId], code: ErrorCode) {
+        if !ids.is_empty() {
+            let ids: Arc<[_]> = ids.into();
+            self.on_every_shard(move |shard| shard.close(ids.clone(), code)).await;
+        }
+    }
+
+    /// Whether a log that should hold every committed record was missing, cut or unusable when it was opened.
+    /// It means something only after the first [`apply`](Self::apply): later, new logs are missing too.
+    pub fn found_logs_lost(&self) -> bool {
+        self.found_logs_lost.load(Ordering::Relaxed)
+    }
+
+    /// Until then this broker cannot have been replaced as a leader unawares. `None` is for ever.
+    pub fn set_lease(&self, until: Option<Instant>) {
+        self.resources.lease.set(until);
+    }
+
+    /// Ends once every shard, and the pool that they write through, has answered.
+    pub async fn ping(&self) {
+        self.on_every_shard(|_| async {}).await;
+        self.resources.file_pool.run(|| ()).await;
     }
 
     /// Hands a new connection to the shard that has the fewest, or closes it if descriptors are short.

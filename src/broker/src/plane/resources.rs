@@ -8,7 +8,7 @@ use shardlog_log::{LocalDisk, Storage, StorageLimits};
 use shardlog_shards::host::Urgency;
 use shardlog_shards::{Budget, Pool, host};
 
-use super::PlaneError;
+use super::{Lease, PlaneError, Throttle};
 use crate::config::Config;
 
 /// Jobs that may hold a file, beyond those cached, until their shard takes it.
@@ -40,6 +40,8 @@ pub(crate) struct Resources {
     /// Batches too costly to check on a shard. One thread, as each may take much memory.
     pub batch_pool: Pool,
     pub cleaner_pool: Pool,
+    /// Looks up other brokers' addresses.
+    pub name_pool: Pool,
 
     pub connections: Budget,
     pub connections_on: Box<[AtomicUsize]>,
@@ -47,13 +49,15 @@ pub(crate) struct Resources {
     /// The file ranges that one shard may have on their way to readers, each holding its file open.
     pub ranges_per_shard: usize,
     /// What one shard may hold of frames that are arriving, and again of batches that await their
-    /// acknowledgements.
+    /// writes.
     pub request_bytes_per_shard: usize,
     /// For frames too large for a shard's own budget.
     pub huge_frames: Budget,
     pub large_replies: Budget,
     pub fetch_sessions: Budget,
     pub fetch_session_partitions: Budget,
+    /// Followers have their own, so that consumers cannot leave them without sessions.
+    pub follower_session_partitions: Budget,
     /// One pass at a time, so one table of keys.
     pub cleaner: Budget,
     pub group_memory: shardlog_coordinator::Budget,
@@ -63,6 +67,10 @@ pub(crate) struct Resources {
     /// How many shards have that much. They share the disk, so then all producers wait.
     pub congested_shards: AtomicUsize,
     pub stopping: AtomicBool,
+
+    pub lease: Lease,
+    pub leader_throttle: Throttle,
+    pub follower_throttle: Throttle,
 }
 
 impl Resources {
@@ -93,6 +101,7 @@ impl Resources {
             background_pool: Pool::start("background", 4, cpus, Urgency::Background)?,
             batch_pool: Pool::start("batches", 1, cpus, Urgency::Ordinary)?,
             cleaner_pool: Pool::start("cleaner", 1, cpus, Urgency::Background)?,
+            name_pool: Pool::start("names", 1, cpus, Urgency::Ordinary)?,
             connections: Budget::new(shared - open_files - ranges),
             connections_on: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
             opening_files: Budget::new(OPENING_FILES),
@@ -102,11 +111,15 @@ impl Resources {
             large_replies: Budget::new(LARGE_REPLY_BYTES),
             fetch_sessions: Budget::new(config.fetch_session_slots),
             fetch_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
+            follower_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
             cleaner: Budget::new(1),
             group_memory: shardlog_coordinator::Budget::new(config.groups.coordinator_max_bytes),
             write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
             congested_shards: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
+            lease: Lease::lapsed(),
+            leader_throttle: Throttle::default(),
+            follower_throttle: Throttle::default(),
             config,
             controller,
         })

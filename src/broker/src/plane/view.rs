@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use shardlog_cluster::{Image, PartitionId, Topic, TopicConfig};
+use shardlog_cluster::{Image, Partition, PartitionId, Standing, Topic, TopicConfig};
 use shardlog_log::LogConfig;
 use shardlog_shards::{Placement, ShardId};
 use shardlog_wire::batch::Rules;
-use shardlog_wire::{ErrorCode, TopicId};
+use shardlog_wire::{ErrorCode, Redirect, TopicId};
 
 use crate::config::Config;
 
@@ -45,13 +45,24 @@ impl Route {
             compression_level: config.compression_level,
             allow_zstd: true,
         };
-        let placement = Placement::spread(topic.id.0.as_u64_pair().1, topic.partitions.len(), shards);
+        let placement = Placement::spread(seed(topic.id), topic.partitions.len(), shards);
         Self { topic, config, log_config: log_config.into(), rules, placement }
     }
 
     #[inline]
     pub fn owner(&self, index: i32) -> Option<ShardId> {
         self.placement.owner(usize::try_from(index).ok()?)
+    }
+
+    /// A partition's shard on a broker that has `shards`, unless it was moved there.
+    pub fn owner_among(&self, shards: usize, id: PartitionId) -> ShardId {
+        Placement::dealt_to(seed(self.topic.id), id.index as usize, shards)
+    }
+
+    /// `id` must be of this topic.
+    #[inline]
+    pub fn partition(&self, id: PartitionId) -> &Partition {
+        self.topic.partition(id.index).expect("a topic never loses partitions")
     }
 
     /// A partition's id and shard, or the error for a client that names one that there is not.
@@ -69,10 +80,16 @@ impl Route {
     }
 }
 
+fn seed(topic: TopicId) -> u64 {
+    topic.0.as_u64_pair().1
+}
+
 /// Never changes once the shards have it.
 #[derive(Clone)]
 pub(crate) struct View {
     pub image: Arc<Image>,
+    /// `None` until this broker has registered.
+    pub me: Option<Standing>,
     /// With the dynamic settings laid over it.
     pub config: Arc<Config>,
     by_name: HashMap<Arc<str>, Arc<Route>>,
@@ -83,6 +100,7 @@ impl View {
     pub fn empty(config: &Arc<Config>) -> Self {
         Self {
             image: Arc::default(),
+            me: None,
             config: config.clone(),
             by_name: HashMap::default(),
             by_id: HashMap::default(),
@@ -90,25 +108,36 @@ impl View {
     }
 
     /// The view of `image`, and those of its routes that differ from this one's.
-    pub fn next(&self, image: Arc<Image>, from_file: &Config, shards: usize) -> (Self, Vec<Arc<Route>>) {
+    pub fn next(
+        &self,
+        image: Arc<Image>,
+        me: Option<Standing>,
+        from_file: &Config,
+        shards: usize,
+    ) -> (Self, Vec<Arc<Route>>) {
         let same_settings = image.broker_settings == self.image.broker_settings;
+        let same_life = me.map(|me| me.generation) == self.me.map(|me| me.generation);
         let config = if same_settings { self.config.clone() } else { from_file.in_force(&image).into() };
-        let (mut next, mut changed) = (Self { image: image.clone(), ..Self::empty(&config) }, Vec::new());
+        let (mut next, mut changed) = (Self { image: image.clone(), me, ..Self::empty(&config) }, Vec::new());
         for topic in image.topics() {
-            let same =
-                self.route_by_id(topic.id).filter(|route| same_settings && Arc::ptr_eq(&route.topic, topic));
+            let old = self.route_by_id(topic.id).filter(|_| same_settings);
+            let same = old.filter(|route| same_life && Arc::ptr_eq(&route.topic, topic));
             let route = same.cloned().unwrap_or_else(|| {
-                changed.push(Arc::new(Route::new(
-                    topic.clone(),
-                    from_file.topic_config(&image, topic),
-                    shards,
-                )));
+                let config = match old.filter(|route| route.topic.settings == topic.settings) {
+                    Some(route) => route.config.clone(),
+                    None => from_file.topic_config(&image, topic),
+                };
+                changed.push(Arc::new(Route::new(topic.clone(), config, shards)));
                 changed[changed.len() - 1].clone()
             });
             next.by_name.insert(topic.name.clone(), route.clone());
             next.by_id.insert(topic.id, route);
         }
         (next, changed)
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {
+        self.by_id.values()
     }
 
     pub fn route(&self, name: &str) -> Option<&Arc<Route>> {
@@ -122,6 +151,20 @@ impl View {
     /// A partition's id and shard, or the error for a client that names one that there is not.
     pub fn locate(&self, topic: &str, index: i32) -> Result<(PartitionId, ShardId), ErrorCode> {
         self.route(topic).ok_or(ErrorCode::UnknownTopicOrPartition)?.locate(index)
+    }
+
+    /// Where a client on `listener` finds a partition's leader.
+    pub fn redirect(&self, id: PartitionId, listener: &str) -> Option<Redirect> {
+        let partition = self.route_by_id(id.topic)?.topic.partition(id.index)?;
+        let leader = self.image.brokers.get(&partition.leader?)?;
+        let endpoint = leader.endpoints.get(listener)?;
+        Some(Redirect {
+            leader: leader.id,
+            epoch: partition.leader_epoch,
+            host: endpoint.host.clone(),
+            port: endpoint.port,
+            rack: leader.rack.clone(),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use shardlog_shards::{ShardId, task};
 use shardlog_wire::batch::{Accepted, Batch, Rejection, Rules, validate};
 use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
 use shardlog_wire::produce::{Refusal, Stored};
-use shardlog_wire::{Compression, ErrorCode, now_ms};
+use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
 
 use super::write::Writing;
 use super::{Link, Outcome, Replica, Shard, Ticket};
@@ -25,6 +25,8 @@ const INLINE_PLAIN_BYTES: usize = 2 << 20;
 const INLINE_LEVEL: i32 = 6;
 /// So are all that need a codec, once a turn has decompressed and compressed this much.
 const TURN_PLAIN_BYTES: usize = 8 << 20;
+/// Less of another shard's budget than this is given back only along with something else.
+const RELEASE_BYTES: usize = 256 << 10;
 /// The memory that an append takes besides its batch, roughly.
 const OVERHEAD_BYTES: usize = 256;
 
@@ -33,9 +35,17 @@ const OVERHEAD_BYTES: usize = 256;
 pub(crate) enum Sender {
     Client {
         knows_zstd: bool,
+        acks: Acks,
     },
     /// The broker itself, which no size limit binds.
     Coordinator,
+}
+
+/// Who must hold a batch before it is acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acks {
+    Leader,
+    Isr { timeout_ms: Option<u32> },
 }
 
 pub(crate) struct Append {
@@ -43,18 +53,22 @@ pub(crate) struct Append {
     records: Bytes,
     sender: Sender,
     pub(super) ticket: Ticket,
+    /// It has waited its turn since an earlier leader epoch.
+    pub(super) is_outdated: bool,
 }
 
 #[derive(Default)]
 struct Outgoing {
     appends: Vec<Append>,
     outcomes: Vec<(Ticket, Outcome)>,
+    /// Of that shard's budget, for batches that have been written and have no outcome yet.
+    released_bytes: usize,
 }
 
 pub(super) struct State {
     /// By shard.
     outgoing: RefCell<Vec<Outgoing>>,
-    /// Of the appends from this shard's connections that have no outcome yet.
+    /// Of the appends from this shard's connections that may still hold memory.
     in_flight_bytes: Cell<usize>,
     scratch: RefCell<Vec<u8>>,
     pub turn_plain_bytes: Cell<usize>,
@@ -82,7 +96,7 @@ impl Shard {
     }
 
     #[inline]
-    fn is_congested(&self) -> bool {
+    pub(super) fn is_congested(&self) -> bool {
         self.resources.congested_shards.load(Ordering::Relaxed) > 0
     }
 
@@ -99,7 +113,7 @@ impl Shard {
     ) {
         let ticket = self.ticket(link, records.len() + OVERHEAD_BYTES);
         self.appends.in_flight_bytes.update(|bytes| bytes + ticket.cost);
-        let append = Append { partition, records, sender, ticket };
+        let append = Append { partition, records, sender, ticket, is_outdated: false };
         if owner == self.id() {
             self.append(append, now_ms);
         } else {
@@ -110,7 +124,8 @@ impl Shard {
 
     /// Appends a coordinator's batch to a partition of this shard, after those of earlier calls.
     /// It is queued on return; the future ends when it is committed, and must be run to its end.
-    /// After an error it is not in the log, unless the broker crashes before its next write there.
+    /// After an error it is not in the log, unless the broker crashes before its next write there, or the leader
+    /// epoch has ended.
     pub fn append_own(
         self: &Rc<Self>,
         partition: PartitionId,
@@ -127,9 +142,13 @@ impl Shard {
     /// Sends the other shards what has gathered for them.
     pub(super) fn send_outgoing(&self) {
         for (index, outgoing) in self.appends.outgoing.borrow_mut().iter_mut().enumerate() {
-            if !outgoing.appends.is_empty() || !outgoing.outcomes.is_empty() {
-                let Outgoing { appends, outcomes } = std::mem::take(outgoing);
+            if !outgoing.appends.is_empty()
+                || !outgoing.outcomes.is_empty()
+                || outgoing.released_bytes >= RELEASE_BYTES
+            {
+                let Outgoing { appends, outcomes, released_bytes } = std::mem::take(outgoing);
                 self.peers.post(ShardId::new(index), move |shard| {
+                    shard.appends.in_flight_bytes.update(|bytes| bytes - released_bytes);
                     outcomes.into_iter().for_each(|(ticket, outcome)| shard.complete(ticket, outcome));
                     let now_ms = now_ms();
                     appends.into_iter().for_each(|append| shard.append(append, now_ms));
@@ -150,11 +169,24 @@ impl Shard {
         }
     }
 
+    /// Gives back what a ticket counts for, ahead of its outcome.
+    #[inline]
+    pub(super) fn release(&self, ticket: &mut Ticket) {
+        let cost = std::mem::take(&mut ticket.cost);
+        if ticket.shard == self.id() {
+            self.appends.in_flight_bytes.update(|bytes| bytes - cost);
+        } else {
+            self.appends.outgoing.borrow_mut()[ticket.shard.index()].released_bytes += cost;
+        }
+    }
+
     #[inline]
     fn append(self: &Rc<Self>, append: Append, now_ms: i64) {
         let (ticket, bytes) = (append.ticket, append.records.len());
         let found = self.with_replica(append.partition, |replica| {
-            if !replica.held.is_empty() {
+            if let Err(code) = replica.role.leader() {
+                self.complete(ticket, Err(Refusal::Code(code)));
+            } else if !replica.held.is_empty() {
                 replica.held.push_back(append);
             } else if let Some(costly) = self.append_now(replica, append, now_ms) {
                 replica.held.push_back(costly);
@@ -196,7 +228,7 @@ impl Shard {
             Err(rejection) if rejection.over_decompression_limit && max_plain_bytes > INLINE_PLAIN_BYTES => {
                 return Some(append);
             }
-            checked => self.store(replica, append.ticket, checked, now_ms),
+            checked => self.store(replica, &append, checked, now_ms),
         }
         None
     }
@@ -211,17 +243,25 @@ impl Shard {
             {
                 task::sleep(Duration::from_millis(1)).await;
             }
-            let check = move || validate(&records, &rules, now_ms(), &mut Vec::new(), max_plain_bytes);
-            let checked = self.resources.batch_pool.run(check).await;
-            _ = self.with_replica(id, |replica| {
-                let append = replica.held.pop_front().expect("only this task takes from an open replica");
-                self.store(replica, append.ticket, checked, now_ms());
+            let address = records.as_ptr().addr();
+            let check =
+                move || (validate(&records, &rules, now_ms(), &mut Vec::new(), max_plain_bytes), records);
+            let (checked, _same_address) = self.resources.batch_pool.run(check).await;
+            // The log may have been closed meanwhile, and even opened again.
+            let goes_on = self.with_replica(id, |replica| {
+                let append = replica.held.pop_front_if(|first| first.records.as_ptr().addr() == address)?;
+                self.store(replica, &append, checked, now_ms());
                 while let Some(next) = replica.held.pop_front() {
                     if let Some(costly) = self.append_now(replica, next, now_ms()) {
-                        return replica.held.push_front(costly);
+                        replica.held.push_front(costly);
+                        return Some(());
                     }
                 }
+                None
             });
+            if goes_on != Ok(Some(())) {
+                return;
+            }
         }
     }
 
@@ -229,21 +269,23 @@ impl Shard {
     fn store(
         &self,
         replica: &mut Replica,
-        ticket: Ticket,
+        append: &Append,
         checked: Result<Accepted, Box<Rejection>>,
         now_ms: i64,
     ) {
-        let appended = checked.map_err(Refusal::Explained).and_then(|batch| {
-            if replica.closing {
-                return Err(Refusal::Code(ErrorCode::NotLeaderOrFollower));
-            }
+        let acks = match append.sender {
+            Sender::Client { acks, .. } => acks,
+            Sender::Coordinator => Acks::Isr { timeout_ms: None },
+        };
+        let appended = self.admit(replica, append, acks).map_err(Refusal::Code).and_then(|epoch| {
+            let batch = checked.map_err(Refusal::Explained)?;
             if batch.header.is_transactional() {
                 return Err(Refusal::Explained(Rejection::new(
                     ErrorCode::InvalidTxnState,
                     "this broker has no transactions",
                 )));
             }
-            replica.log.append(batch, replica.leader.epoch(), now_ms).map_err(Refusal::Code)
+            replica.log.append(batch, epoch, now_ms).map_err(Refusal::Code)
         });
         match appended {
             Ok(at) => {
@@ -252,19 +294,28 @@ impl Shard {
                     log_append_time: at.log_append_time,
                     log_start: replica.log.start(),
                 };
-                replica.unacknowledged.push_back((at.end, ticket, stored));
+                self.await_ack(replica, append.ticket, acks, at.end, stored);
                 self.queue_write(replica);
             }
-            Err(refusal) => self.complete(ticket, Err(refusal)),
+            Err(refusal) => self.complete(append.ticket, Err(refusal)),
         }
     }
 
-    /// Fails all that waits on a replica that is no more.
-    pub(super) fn fail_waiting(&self, replica: &mut Replica, code: ErrorCode) {
-        let tickets = replica.unacknowledged.drain(..).map(|(_, ticket, _)| ticket);
-        for ticket in tickets.chain(replica.held.drain(..).map(|append| append.ticket)) {
-            self.complete(ticket, Err(Refusal::Code(code)));
+    /// The epoch in which a batch may be appended.
+    #[inline]
+    fn admit(&self, replica: &Replica, append: &Append, acks: Acks) -> Result<LeaderEpoch, ErrorCode> {
+        let leader = replica.role.leader()?;
+        match acks {
+            _ if replica.closing || append.is_outdated => Err(ErrorCode::NotLeaderOrFollower),
+            Acks::Leader if !self.may_act_alone(leader) => Err(ErrorCode::NotLeaderOrFollower),
+            Acks::Isr { .. } if !leader.has_enough_replicas() => Err(ErrorCode::NotEnoughReplicas),
+            _ => Ok(leader.epoch()),
         }
+    }
+
+    /// Fails the batches that wait their turn at a replica that is no more.
+    pub(super) fn fail_held(&self, replica: &mut Replica, code: ErrorCode) {
+        replica.held.drain(..).for_each(|append| self.complete(append.ticket, Err(Refusal::Code(code))));
     }
 }
 
@@ -273,7 +324,7 @@ impl Shard {
 fn rules_for(replica: &Replica, sender: Sender) -> (Rules, usize) {
     let route = &replica.route;
     let rules = match sender {
-        Sender::Client { knows_zstd } => Rules { allow_zstd: knows_zstd, ..route.rules },
+        Sender::Client { knows_zstd, .. } => Rules { allow_zstd: knows_zstd, ..route.rules },
         Sender::Coordinator => Rules { compression: route.rules.compression, ..Rules::default() },
     };
     (rules, route.config.max_decompressed_message_bytes.min(MAX_DECOMPRESSED_BYTES))

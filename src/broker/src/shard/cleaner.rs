@@ -26,7 +26,7 @@ impl Shard {
             let is_due = |replica: &mut Replica| {
                 let (now_ms, log) = (now_ms(), &replica.log);
                 now_ms >= replica.no_compaction_until_ms
-                    && (log.needs_compaction(replica.committed.offset, now_ms)
+                    && (log.needs_compaction(replica.high_watermark(), now_ms)
                         || log.has_overdue_active(now_ms))
             };
             for id in self.survey(|replica| is_due(replica).then_some(replica.id)).await {
@@ -53,7 +53,7 @@ impl Shard {
         drop(turn);
         loop {
             let _only_pass = self.resources.cleaner.take(1).await;
-            let plan = |replica: &mut Replica| replica.log.compaction(replica.committed.offset, now_ms());
+            let plan = |replica: &mut Replica| replica.log.compaction(replica.high_watermark(), now_ms());
             let Some(pass) = self.with_replica(id, plan).map_err(closed)? else { return Ok(()) };
             let (pass, outcome) = self.run_pass(id, pass).await;
             let unfinished =

@@ -12,7 +12,7 @@ use shardlog_shards::{Pace, Permit, task};
 use shardlog_wire::{ErrorCode, Offset, now_ms};
 
 use super::write::Writing;
-use super::{Replica, Shard};
+use super::{Awaited, Replica, Shard};
 
 /// Whatever the interval, a shard checkpoints after writing this much. It bounds the scan after a
 /// crash, and the index entries in memory.
@@ -147,15 +147,19 @@ impl Shard {
             if let Err(error @ Error::Fatal { .. }) = &outcome {
                 super::fatal(error);
             }
-            if !trash.is_empty() {
-                task::spawn(self.clone().empty_trash(trash, replica.route.config.file_delete_delay));
-            }
+            self.dispose_of(replica, trash);
             self.forget_dirty(replica, replica.log.written().bytes - replica.log.unsaved_bytes());
-            replica.unacknowledged.shrink_to_fit();
+            replica.waiters.shrink_to_fit();
             self.counters.borrow_mut().checkpoints += u64::from(outcome.is_ok());
             outcome
         };
         self.with_replica(id, finish).unwrap_or(Ok(()))
+    }
+
+    pub(super) fn dispose_of(self: &Rc<Self>, replica: &Replica, trash: Trash) {
+        if !trash.is_empty() {
+            task::spawn(self.clone().empty_trash(trash, replica.route.config.file_delete_delay));
+        }
     }
 
     async fn empty_trash(self: Rc<Self>, trash: Trash, delay: Duration) {
@@ -171,7 +175,7 @@ impl Shard {
 
     async fn keep_retention(self: Rc<Self>) {
         task::sleep(self.resources.config.log_initial_task_delay).await;
-        let retained_from = |replica: &Replica| replica.log.retained_from(replica.committed.offset, now_ms());
+        let retained_from = |replica: &Replica| replica.log.retained_from(replica.high_watermark(), now_ms());
         loop {
             for id in self
                 .survey(|replica| replica.log.has_expired_below(retained_from(replica)).then_some(replica.id))
@@ -202,7 +206,12 @@ impl Shard {
         })? {
             self.run_checkpoint(id, job).await.map_err(|error| self.storage_error(&error))?;
         }
-        self.with_replica(id, |replica| replica.log.start())
+        self.with_replica(id, |replica| {
+            // Followers learn of a leader's start, and it of theirs.
+            self.wake_readers(replica, Awaited::Written, u64::MAX);
+            self.tell_fetcher(replica);
+            replica.log.start()
+        })
     }
 
     /// Carries out the roll that the log has asked for. The caller has its turn.

@@ -3,13 +3,17 @@
 //! Only the shard's own tasks touch it, so it needs no lock; none holds a borrow across an await.
 //! The modules here each add the methods of one job.
 
+mod acks;
 mod append;
 mod cleaner;
+mod follow;
 mod links;
-mod lone;
 mod maintenance;
 mod read;
+mod readers;
 mod replica;
+mod reports;
+mod role;
 mod stats;
 mod write;
 mod write_behind;
@@ -21,11 +25,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use append::Append;
-pub(crate) use append::Sender;
+pub(crate) use append::{Acks, Sender};
 use foldhash::{HashMap, HashSet};
 pub(crate) use links::Link;
 use links::{Outcome, Ticket};
+use read::Awaited;
 pub(crate) use read::{Part, Payload, Query, Want};
+pub(crate) use readers::{Follower, Reader};
 pub(crate) use replica::Replica;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::{Budget, Peers, ShardId, task};
@@ -55,6 +61,9 @@ pub(crate) struct Shard {
     links: RefCell<Slab<Rc<Link>>>,
     appends: append::State,
     writes: write::State,
+    acks: acks::State,
+    follows: follow::State,
+    reports: reports::State,
     reads: read::State,
     write_behind: write_behind::State,
     checkpoints: maintenance::State,
@@ -73,6 +82,9 @@ impl Shard {
             links: RefCell::default(),
             appends: append::State::new(peers.ids().len()),
             writes: write::State::default(),
+            acks: acks::State::default(),
+            follows: follow::State::default(),
+            reports: reports::State::default(),
             reads: read::State::new(resources.ranges_per_shard),
             write_behind: write_behind::State::default(),
             checkpoints: maintenance::State::default(),
@@ -83,6 +95,9 @@ impl Shard {
         task::spawn(shard.clone().end_turns());
         task::spawn(shard.clone().write_behind());
         task::spawn(shard.clone().expire_links());
+        task::spawn(shard.clone().time_acks());
+        task::spawn(shard.clone().keep_reporting());
+        task::spawn(shard.clone().keep_watching_followers());
         shard.start_maintenance();
         shard
     }
@@ -99,15 +114,18 @@ impl Shard {
 
     /// Serves by `view` from now on. The logs that it places here have been installed.
     pub fn set_view(self: &Rc<Self>, view: Arc<View>, changed: &[Arc<Route>]) {
-        let old = self.view.replace(view.into());
+        let (old, now) = (self.view.replace(view.into()), Instant::now());
         for route in changed {
             for id in route.partitions_on(self.id()) {
                 _ = self.with_replica(id, |replica| {
-                    replica.set_route(route.clone());
-                    self.settle(replica);
+                    replica.log.set_config(route.log_config.clone());
+                    replica.route = route.clone();
+                    self.assume_role(replica, now);
                 });
             }
         }
+        self.retire_fetchers();
+        self.reports.due.raise();
         groups::follow_view(self, &old);
     }
 
@@ -124,19 +142,23 @@ impl Shard {
         self.replicas.borrow_mut().insert(id, Box::new(Replica::new(id, route, log)));
     }
 
-    /// Closes the topic's logs on this shard, once no job is at work on their files.
-    pub async fn close_topic(self: Rc<Self>, route: Arc<Route>) {
+    /// Closes those of the logs that are on this shard, once no job is at work on their files.
+    pub async fn close(self: Rc<Self>, ids: Arc<[PartitionId]>, code: ErrorCode) {
         let mut closed = Vec::new();
-        for id in route.partitions_on(self.id()) {
+        for &id in &*ids {
             self.offline.borrow_mut().remove(&id);
             let Ok(_turn) = self.quiesce(id).await else { continue };
             if let Some(mut replica) = self.replicas.borrow_mut().remove(&id) {
-                self.fail_waiting(&mut replica, ErrorCode::UnknownTopicOrPartition);
+                self.fail_waiters(&mut replica, code, |_| true);
+                self.fail_held(&mut replica, code);
                 self.forget_dirty(&mut replica, u64::MAX);
-                self.wake_readers(&replica, u64::MAX);
+                self.wake_readers(&replica, Awaited::Anything, u64::MAX);
+                self.unfollow(&mut replica);
+                self.reports.replicated.borrow_mut().remove(&id);
                 closed.push(replica);
             }
         }
+        self.retire_fetchers();
         self.prune_write_behind();
         self.resources.file_pool.run(move || drop(closed)).await;
     }
@@ -150,8 +172,16 @@ impl Shard {
     ) -> Result<T, ErrorCode> {
         match self.replicas.borrow_mut().get_mut(&id) {
             Some(replica) => Ok(work(replica)),
-            None if self.offline.borrow().contains(&id) => Err(ErrorCode::KafkaStorageError),
-            None => Err(ErrorCode::UnknownTopicOrPartition),
+            None => Err(self.why_missing(id)),
+        }
+    }
+
+    fn why_missing(&self, id: PartitionId) -> ErrorCode {
+        let (view, me) = (self.view.borrow(), self.resources.config.node_id);
+        match view.route_by_id(id.topic).and_then(|route| route.topic.partition(id.index)) {
+            _ if self.offline.borrow().contains(&id) => ErrorCode::KafkaStorageError,
+            Some(partition) if !partition.replicas.contains(&me) => ErrorCode::NotLeaderOrFollower,
+            _ => ErrorCode::UnknownTopicOrPartition,
         }
     }
 

@@ -2,16 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, Limits, Read, Records, Wait};
 use shardlog_shards::{Budget, FileRange, Signal, ring, task};
 use shardlog_wire::fetch::Bounds;
-use shardlog_wire::{ErrorCode, LeaderEpoch, Offset};
+use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use slab::Slab;
 
-use super::{Replica, Shard};
+use super::{Reader, Replica, Shard};
 
 /// Fewer bytes are cheaper to copy into the reply than to send from the file.
 const COPY_BELOW: usize = 16 << 10;
@@ -31,11 +31,18 @@ pub(crate) struct Want {
     pub current_epoch: Option<LeaderEpoch>,
     /// The epoch of the last record that the reader has.
     pub last_epoch: Option<LeaderEpoch>,
+    /// Where a follower's log starts.
+    pub log_start: Offset,
+    /// What the reader was last told.
+    pub told: Option<Bounds>,
 }
 
 /// What a reader wants of one shard.
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
+    pub reader: Reader,
+    /// Whether the request has just arrived, and so tells how a follower is doing.
+    pub is_news: bool,
     pub wants: Vec<Want>,
     pub max_bytes: usize,
     /// Wait until this much is available, or something has gone wrong.
@@ -53,6 +60,9 @@ pub(crate) struct Part {
     pub slot: usize,
     pub bounds: Result<Bounds, ErrorCode>,
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
+    pub preferred_replica: Option<BrokerId>,
+    /// Whether what is sent of it counts against the leader's throttle.
+    pub is_throttled: bool,
     pub payload: Payload,
     pub first_batch_bytes: usize,
     /// Whether that is more than the reader's limit for the partition.
@@ -66,11 +76,13 @@ impl Part {
         Self { available: u64::MAX, ..Self::empty(slot, Err(code)) }
     }
 
-    fn empty(slot: usize, bounds: Result<Bounds, ErrorCode>) -> Self {
+    pub(super) fn empty(slot: usize, bounds: Result<Bounds, ErrorCode>) -> Self {
         Self {
             slot,
             bounds,
             diverging_epoch: None,
+            preferred_replica: None,
+            is_throttled: false,
             payload: Payload::Bytes(Vec::new()),
             first_batch_bytes: 0,
             oversize: false,
@@ -101,13 +113,21 @@ impl State {
     }
 }
 
-#[derive(Default)]
+/// What a fetch waits for, or what has happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Awaited {
+    Written,
+    Committed,
+    Anything,
+}
+
 struct Watch {
-    committed_bytes: Cell<u64>,
+    awaited: Awaited,
+    gained_bytes: Cell<u64>,
     grew: Signal,
 }
 
-/// Has a watch told of the commits of some partitions, until it is dropped.
+/// Has a watch told of the growth of some partitions, until it is dropped.
 struct Watching<'a> {
     shard: &'a Shard,
     key: usize,
@@ -173,7 +193,7 @@ impl Shard {
     pub async fn fetch(&self, query: &Query) -> Vec<Part> {
         if query.min_bytes > 0 {
             // Before the read, which may wait: no commit must slip in between the two.
-            let watching = self.watch(&query.wants);
+            let watching = self.watch(query);
             let parts = self.read(query).await;
             let Some(missing) =
                 query.min_bytes.checked_sub(Part::total_available(&parts)).filter(|&bytes| bytes > 0)
@@ -181,15 +201,23 @@ impl Shard {
                 return parts;
             };
             drop(parts);
-            while watching.watch.committed_bytes.get() < missing {
+            while watching.watch.gained_bytes.get() < missing {
                 watching.watch.grew.wait().await;
             }
         }
         self.read(query).await
     }
 
-    fn watch<'a>(&'a self, wants: &'a [Want]) -> Watching<'a> {
-        let watch = Rc::new(Watch::default());
+    fn watch<'a>(&'a self, Query { reader, wants, .. }: &'a Query) -> Watching<'a> {
+        let awaited = match reader {
+            Reader::Consumer(_) => Awaited::Committed,
+            // Its own consumers wait for it to learn of the high watermark.
+            Reader::Follower(_) if self.resources.config.replication.reads_from_followers => {
+                Awaited::Anything
+            }
+            Reader::Follower(_) => Awaited::Written,
+        };
+        let watch = Rc::new(Watch { awaited, gained_bytes: Cell::new(0), grew: Signal::default() });
         let key = self.reads.watches.borrow_mut().insert(watch.clone());
         for want in wants {
             _ = self.with_replica(want.id, |replica| replica.watchers.push(key));
@@ -198,11 +226,13 @@ impl Shard {
     }
 
     #[inline]
-    pub(super) fn wake_readers(&self, replica: &Replica, committed_bytes: u64) {
+    pub(super) fn wake_readers(&self, replica: &Replica, what: Awaited, gained_bytes: u64) {
         for &key in &replica.watchers {
             let watch = &self.reads.watches.borrow()[key];
-            watch.committed_bytes.update(|bytes| bytes.saturating_add(committed_bytes));
-            watch.grew.raise();
+            if watch.awaited == what || [watch.awaited, what].contains(&Awaited::Anything) {
+                watch.gained_bytes.update(|bytes| bytes.saturating_add(gained_bytes));
+                watch.grew.raise();
+            }
         }
     }
 
@@ -229,10 +259,10 @@ impl Shard {
             ranges: self.reads.ranges.clone(),
         };
         let mut parts = Vec::with_capacity(query.wants.len());
-        let mut cold = Vec::new();
+        let (mut cold, now) = (Vec::new(), Instant::now());
         for (index, want) in query.wants.iter().enumerate() {
             let (mut part, read) = self
-                .with_replica(want.id, |replica| plan(replica, want))
+                .with_replica(want.id, |replica| self.plan(replica, query, want, now))
                 .flatten()
                 .unwrap_or_else(|code| (Part::failed(want.slot, code), None));
             if let Some(read) = read {
@@ -296,7 +326,8 @@ impl Shard {
     ) -> Result<Option<Vec<u8>>, ErrorCode> {
         let limits = Limits { max_bytes, at_least_one: true, copy_below: usize::MAX };
         loop {
-            let Some(read) = self.with_replica(id, |replica| replica.log.read(offset, replica.committed))?
+            let Some(read) =
+                self.with_replica(id, |replica| replica.log.read(offset, replica.log.committed()))?
             else {
                 return Ok(None);
             };
@@ -314,23 +345,4 @@ impl Shard {
             }
         }
     }
-}
-
-#[inline]
-fn plan(replica: &Replica, want: &Want) -> Result<(Part, Option<Read>), ErrorCode> {
-    replica.leader.check_epoch(want.current_epoch)?;
-    let (log, part) = (&replica.log, Part::empty(want.slot, Ok(replica.bounds())));
-    if want.offset < log.start() {
-        return Err(ErrorCode::OffsetOutOfRange);
-    }
-    if let Some(last_epoch) = want.last_epoch {
-        let (epoch, end) = log.end_of_epoch(last_epoch).ok_or(ErrorCode::OffsetOutOfRange)?;
-        if epoch < last_epoch || end < want.offset {
-            return Ok((Part { diverging_epoch: Some((epoch, end)), available: u64::MAX, ..part }, None));
-        }
-    }
-    if want.offset > log.written().offset {
-        return Err(ErrorCode::OffsetOutOfRange);
-    }
-    Ok((part, log.read(want.offset, replica.committed)))
 }

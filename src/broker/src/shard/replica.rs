@@ -3,17 +3,18 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::lone::Leader;
-use shardlog_cluster::PartitionId;
-use shardlog_log::{Log, Mark};
+use shardlog_cluster::partition::{Ends, History, Role};
+use shardlog_cluster::{Partition, PartitionId};
+use shardlog_log::Log;
 use shardlog_shards::Budget;
-use shardlog_wire::Offset;
 use shardlog_wire::fetch::Bounds;
-use shardlog_wire::produce::Stored;
+use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
 
+use super::Append;
+use super::acks::Waiters;
+use super::follow::Following;
 use super::write::Writing;
 use super::write_behind::Backlog;
-use super::{Append, Ticket};
 use crate::plane::Route;
 
 /// One `Send` value, with nothing of the executor in it.
@@ -21,24 +22,25 @@ pub(crate) struct Replica {
     pub id: PartitionId,
     pub route: Arc<Route>,
     pub log: Log,
-    pub leader: Leader,
+    pub role: Role,
+    /// Set while the role is a follower's.
+    pub(super) following: Option<Following>,
     /// How far the log is as durable as the topic asks: the written end, or the synced one.
-    pub(super) durable: Mark,
-    /// The high watermark.
-    pub committed: Mark,
+    pub(super) durable: Offset,
 
     /// Batches waiting their turn behind the first, which is being checked on another thread.
     pub(super) held: VecDeque<Append>,
-    /// Acknowledgements, each due when the high watermark reaches its offset.
-    pub(super) unacknowledged: VecDeque<(Offset, Ticket, Stored)>,
+    pub(super) waiters: Waiters,
     /// The shard's keys for the fetches that wait for this partition.
     pub(super) watchers: Vec<usize>,
 
     pub(super) writing: Writing,
     pub(super) syncing: bool,
     pub(super) sync_timer_set: bool,
+    /// Another thread is truncating the log. The role stays as it is until that is done.
+    pub(super) cutting: bool,
     pub(super) backlog: Backlog,
-    /// Held by whoever checkpoints, trims or closes the log.
+    /// Held by whoever checkpoints, trims, truncates or closes the log.
     pub(super) maintenance: Budget,
     /// Takes no more appends.
     pub(super) closing: bool,
@@ -52,23 +54,23 @@ const _: () = {
 };
 
 impl Replica {
-    /// With no other replica, all that the log holds is committed.
-    pub fn new(id: PartitionId, route: Arc<Route>, mut log: Log) -> Self {
-        let (written, leader) = (log.written(), elect(&route, id, log.written().offset));
-        log.begin_epoch(leader.epoch());
+    /// It takes up its role with the next view.
+    pub fn new(id: PartitionId, route: Arc<Route>, log: Log) -> Self {
+        let written = log.written();
         Self {
             id,
+            role: Role::Idle(route.partition(id).leader_epoch),
             route,
             log,
-            leader,
-            durable: written,
-            committed: written,
+            following: None,
+            durable: written.offset,
             held: VecDeque::new(),
-            unacknowledged: VecDeque::new(),
+            waiters: Waiters::default(),
             watchers: Vec::new(),
             writing: Writing::Idle,
             syncing: false,
             sync_timer_set: false,
+            cutting: false,
             backlog: Backlog::new(written),
             maintenance: Budget::new(1),
             closing: false,
@@ -76,21 +78,54 @@ impl Replica {
         }
     }
 
-    pub fn set_route(&mut self, route: Arc<Route>) {
-        self.leader = elect(&route, self.id, self.committed.offset);
-        self.log.begin_epoch(self.leader.epoch());
-        self.log.set_config(route.log_config.clone());
-        self.route = route;
+    pub fn partition(&self) -> &Partition {
+        self.route.partition(self.id)
+    }
+
+    pub fn isr_has(&self, broker: BrokerId) -> bool {
+        self.partition().isr_brokers().any(|&member| member == broker)
+    }
+
+    #[inline]
+    pub fn high_watermark(&self) -> Offset {
+        self.log.committed().offset
+    }
+
+    /// Whether it leads, and shows all that any earlier leader did.
+    pub fn is_established(&self) -> bool {
+        self.role.leader().is_ok_and(|leader| self.high_watermark() >= leader.epoch_start())
     }
 
     #[inline]
     pub fn bounds(&self) -> Bounds {
-        let high_watermark = self.committed.offset;
+        let high_watermark = self.high_watermark();
         Bounds { log_start: self.log.start(), last_stable: high_watermark, high_watermark }
+    }
+
+    #[inline]
+    pub(super) fn ends(&self) -> Ends {
+        Ends {
+            assigned: self.log.assigned(),
+            written: self.log.written().offset,
+            durable: self.durable,
+            committed: self.high_watermark(),
+        }
     }
 }
 
-fn elect(route: &Route, id: PartitionId, high_watermark: Offset) -> Leader {
-    let partition = route.topic.partition(id.index).expect("a topic never loses partitions");
-    Leader::new(partition, route.config.min_insync_replicas, high_watermark)
+impl History for Replica {
+    #[inline]
+    fn start(&self) -> Offset {
+        self.log.start()
+    }
+
+    #[inline]
+    fn end(&self) -> Offset {
+        self.log.written().offset
+    }
+
+    #[inline]
+    fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.log.end_of_epoch(epoch)
+    }
 }

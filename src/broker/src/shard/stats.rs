@@ -9,6 +9,11 @@ use super::Shard;
 pub struct ShardStats {
     pub partitions: u64,
     pub offline_partitions: u64,
+    pub led_partitions: u64,
+    /// Those led here whose ISRs lack a replica.
+    pub under_replicated_partitions: u64,
+    /// Those led here that refuse `acks=all`.
+    pub under_min_isr_partitions: u64,
     pub connections: u64,
     /// In the page cache, and not yet handed to the disk.
     pub dirty_bytes: u64,
@@ -27,6 +32,9 @@ pub struct ShardStats {
     pub syncs: u64,
     /// Fetches that had to wait for a file to be opened or read.
     pub cold_reads: u64,
+    pub replicated_bytes: u64,
+    pub truncations: u64,
+    pub isr_proposals: u64,
     pub checkpoints: u64,
     /// Passes that ran to their end.
     pub compactions: u64,
@@ -36,13 +44,22 @@ pub struct ShardStats {
 
 impl Shard {
     pub fn stats(&self) -> ShardStats {
-        ShardStats {
+        let mut stats = ShardStats {
             partitions: self.replicas.borrow().len() as u64,
             offline_partitions: self.offline.borrow().len() as u64,
             connections: self.resources.connections_on[self.id().index()].load(Ordering::Relaxed) as u64,
             dirty_bytes: self.write_behind.dirty_bytes.get(),
             cross_shard_messages: self.peers.posted(),
             ..self.counters.borrow().clone()
+        };
+        for replica in self.replicas.borrow().values() {
+            let (Ok(leader), partition) = (replica.role.leader(), replica.partition()) else { continue };
+            stats.led_partitions += 1;
+            // Replicas that are being added do not count.
+            stats.under_replicated_partitions +=
+                u64::from(partition.isr.len() < partition.min_isr(usize::MAX));
+            stats.under_min_isr_partitions += u64::from(!leader.has_enough_replicas());
         }
+        stats
     }
 }

@@ -6,14 +6,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::lone::{Effect, Event};
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, Prepare};
 use shardlog_shards::{Budget, Signal, ring, task};
 use shardlog_wire::now_ms;
-use shardlog_wire::produce::Refusal;
 
-use super::{Replica, Shard};
+use super::{Awaited, Replica, Shard};
 
 /// With this much waiting, writing at once is better: the bytes are still in the CPU's cache.
 const WRITE_EARLY_BYTES: usize = 512 << 10;
@@ -99,6 +97,7 @@ impl Shard {
             counters.written_bytes += after.bytes - before.bytes;
             counters.appended_records += (after.offset - before.offset) as u64;
             self.note_dirty(replica, after.bytes - before.bytes);
+            self.wake_readers(replica, Awaited::Written, after.bytes - before.bytes);
         }
         self.settle(replica);
     }
@@ -121,12 +120,8 @@ impl Shard {
     /// The log has forgotten all beyond its written end.
     fn fail_unwritten(&self, replica: &mut Replica, error: &Error) {
         let (code, written) = (self.storage_error(error), replica.log.written().offset);
-        replica.unacknowledged.retain(|&(end, ticket, _)| {
-            if end > written {
-                self.complete(ticket, Err(Refusal::Code(code)));
-            }
-            end <= written
-        });
+        self.fail_waiters(replica, code, |waiter| waiter.end > written);
+        self.pause_for(replica, format_args!("its log cannot be written"));
     }
 
     /// Commits what is durable enough, and sets off the syncs that the rest needs.
@@ -137,7 +132,7 @@ impl Shard {
         let sync_every =
             if config.flush_interval == Some(Duration::ZERO) { Some(1) } else { config.flush_messages };
         if sync_every.is_none_or(|records| unsynced < records) {
-            replica.durable = written;
+            replica.durable = written.offset;
         } else if !std::mem::replace(&mut replica.syncing, true) {
             task::spawn(self.clone().run_sync(replica.id));
         }
@@ -154,20 +149,7 @@ impl Shard {
                 });
             });
         }
-
-        let (me, durable) = (self.resources.config.node_id, replica.durable);
-        let event = Event::Holds { replica: me, epoch: replica.leader.epoch(), end: durable.offset };
-        if let Some(Effect::Commit(high_watermark)) = replica.leader.step(event) {
-            assert_eq!(high_watermark, durable.offset, "the only replica decides");
-            self.wake_readers(replica, durable.bytes - replica.committed.bytes);
-            replica.committed = durable;
-        }
-        let committed = replica.committed.offset;
-        while let Some((_, ticket, stored)) =
-            replica.unacknowledged.pop_front_if(|(end, ..)| *end <= committed)
-        {
-            self.complete(ticket, Ok(stored));
-        }
+        self.advance(replica);
     }
 
     /// Syncs a log, unless a sync is under way: then this only waits a moment.
@@ -197,9 +179,7 @@ impl Shard {
         _ = self.with_replica(id, |replica| {
             if let Ok(flushed) = outcome {
                 replica.log.flushed(flushed);
-                if flushed.0.offset > replica.durable.offset {
-                    replica.durable = flushed.0;
-                }
+                replica.durable = replica.durable.max(flushed.0.offset);
                 self.forget_dirty(replica, flushed.0.bytes);
             }
             replica.syncing = false;

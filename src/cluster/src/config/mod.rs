@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 pub use broker_keys::{BrokerKey, broker_key, broker_keys, check_dynamic_broker_settings, is_security_key};
 pub use key::{InvalidConfig, Key, Kind, Rule, Value, split_list};
-pub use resolved::{TopicConfig, check_topic_settings};
+pub use resolved::{ReplicaSet, TopicConfig, check_topic_settings};
 pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};
 
 /// Keys and their values, as somebody set them.

@@ -1,8 +1,9 @@
 //! The typed settings in force for one topic.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shardlog_wire::{Compression, TimestampType};
+use shardlog_wire::{BrokerId, Compression, TimestampType};
 
 use super::{InvalidConfig, Settings, Value, topic_key};
 
@@ -41,6 +42,37 @@ pub struct TopicConfig {
     /// The level that goes with `compression`; `None` is the codec's default.
     pub compression_level: Option<i32>,
     pub min_insync_replicas: usize,
+    pub leader_throttled: ReplicaSet,
+    pub follower_throttled: ReplicaSet,
+}
+
+/// Some of a topic's replicas, each named by its partition and its broker.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReplicaSet {
+    All,
+    Listed(BTreeSet<(i32, BrokerId)>),
+}
+
+impl ReplicaSet {
+    fn of(items: &[String]) -> ReplicaSet {
+        let replica = |item: &String| {
+            let (partition, broker) = item.split_once(':')?;
+            Some((partition.parse().ok()?, BrokerId(broker.parse().ok()?)))
+        };
+        if items == ["*"] {
+            ReplicaSet::All
+        } else {
+            ReplicaSet::Listed(items.iter().filter_map(replica).collect())
+        }
+    }
+
+    #[inline]
+    pub fn contains(&self, partition: i32, broker: BrokerId) -> bool {
+        match self {
+            ReplicaSet::All => true,
+            ReplicaSet::Listed(replicas) => replicas.contains(&(partition, broker)),
+        }
+    }
 }
 
 impl TopicConfig {
@@ -52,6 +84,7 @@ impl TopicConfig {
         let size = |name| integer(name).max(0) as u64;
         let unless_never = |name| Some(size(name)).filter(|&number| number < i64::MAX as u64);
         let has = |name, item: &str| value(name).is_some_and(|v| v.items().iter().any(|it| it == item));
+        let replicas = |name| ReplicaSet::of(value(name).as_ref().map_or(&[], Value::items));
         let level = |name| i32::try_from(integer(name)).ok();
         let (compression, compression_level) = match value("compression.type")
             .map(|v| v.to_string())
@@ -97,6 +130,8 @@ impl TopicConfig {
             compression,
             compression_level,
             min_insync_replicas: size("min.insync.replicas") as usize,
+            leader_throttled: replicas("leader.replication.throttled.replicas"),
+            follower_throttled: replicas("follower.replication.throttled.replicas"),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Fetch, for consumers. v7 adds sessions (KIP-227), v9 leader epochs, v12 diverging epochs, and
-//! v13 names topics by id.
+//! Fetch, for consumers and followers. v7 adds sessions (KIP-227), v9 leader epochs, v11 racks (KIP-392), v12
+//! diverging epochs, v15 a follower's broker epoch, and v16 the new leader; v13 names topics by id.
 //!
 //! Each shard that owns some of the partitions reads them as if the reply were its alone; the
 //! connection's shard then cuts the parts to the reply's limit, in the order asked for.
@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,25 +19,27 @@ use futures_lite::future;
 use futures_util::future::{Either, join_all, select_all};
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
+use shardlog_cluster::Revision;
 use shardlog_shards::{Affinity, Outbound, ShardId, task};
-use shardlog_wire::fetch::ResponseWriter;
+use shardlog_wire::fetch::{FIRST_WITH_RACKS, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::messages::FetchRequest;
-use shardlog_wire::{ErrorCode, Malformed, guard};
+use shardlog_wire::{BrokerId, ErrorCode, Malformed, guard};
 
 use super::Context;
 use crate::plane::{Route, View};
-use crate::shard::{Part, Query, Shard, Want};
+use crate::shard::{Follower, Part, Query, Reader, Shard, Want};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
-/// Appends the response to `out`. `hung_up` ends a wait early.
+/// Appends the response to `out`. `hung_up` ends a wait early; its flag asks for any further request to do
+/// so too, which is how a follower interrupts.
 pub(crate) async fn handle(
     cx: &Context,
     (head, message): (ResponseHead, Bytes),
     sessions: &mut Sessions,
     affinity: &mut Affinity,
-    hung_up: impl Future<Output = ()>,
+    mut hung_up: impl FnMut(&mut std::task::Context, bool) -> Poll<()>,
     out: &mut Outbound,
 ) -> Result<(), Malformed> {
     if !VERSIONS.contains(&head.version) {
@@ -47,7 +50,9 @@ pub(crate) async fn handle(
     let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes);
     let min_bytes = (request.min_bytes.max(0) as u64).min(max_bytes.max(1) as u64);
     let read_committed = request.isolation_level == 1;
-    let mut round = match sessions.begin(request, head.version, &cx.shard.resources) {
+    let reader = reader(&cx.shard.view(), &request, head.version);
+    let is_follower = matches!(reader, Reader::Follower(_));
+    let mut round = match sessions.begin(request, head.version, is_follower, &cx.shard.resources) {
         Ok(round) => round,
         Err(code) => {
             ResponseWriter::begin(&mut out.bytes, head, Err(code), read_committed, 0).end(&mut out.bytes, 0);
@@ -55,22 +60,40 @@ pub(crate) async fn handle(
         }
     };
 
-    let (queries, mut parts) = route(&cx.shard.view(), round.partitions(), max_bytes);
+    let (queries, mut parts) = route(&cx.shard.view(), round.partitions(), &reader, max_bytes);
     let min_bytes = if parts.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
+    let hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
     let answers = gather(&cx.shard, &queries, min_bytes, deadline, hung_up).await;
     for (&owner, answer) in queries.keys().zip(answers) {
         affinity.record(owner, answer.iter().map(Part::len).sum());
         parts.extend(answer);
     }
     parts.sort_unstable_by_key(|part| part.slot);
-    reply::write(out, head, &mut round, parts, max_bytes, read_committed);
+    reply::write(cx, out, head, &mut round, parts, max_bytes, read_committed);
     Ok(())
+}
+
+fn reader(view: &View, request: &FetchRequest, version: i16) -> Reader {
+    let (brokers, config) = (&view.image.brokers, &view.config);
+    let id = if version >= 15 { request.replica_state.replica_id } else { request.replica_id };
+    if let Some(broker) = BrokerId::from_wire(id.0) {
+        let broker_epoch = Revision(request.replica_state.replica_epoch);
+        let may_join = brokers.get(&broker).is_some_and(|it| it.epoch == broker_epoch && !it.stopping);
+        return Reader::Follower(Follower { broker, broker_epoch, may_join });
+    }
+    Reader::Consumer((config.replication.reads_from_followers && version >= FIRST_WITH_RACKS).then(|| {
+        let is_near = |rack: &Option<String>| rack.as_deref() == Some(request.rack_id.as_str());
+        let nearer =
+            brokers.values().filter(|it| is_near(&it.rack) && !is_near(&config.rack) && !it.stopping);
+        nearer.map(|it| it.id).collect()
+    }))
 }
 
 /// What to ask of each shard, and the parts that have failed already.
 fn route<'a>(
     view: &View,
     partitions: impl Iterator<Item = (&'a (TopicKey, i32), &'a Position)>,
+    reader: &Reader,
     max_bytes: usize,
 ) -> (BTreeMap<ShardId, Query>, Vec<Part>) {
     let (mut queries, mut failed) = (BTreeMap::new(), Vec::new());
@@ -81,13 +104,25 @@ fn route<'a>(
         );
         match route.and_then(|route| route.locate(*index)) {
             Ok((id, owner)) => {
-                let Position { offset, max_bytes: limit, current_epoch, last_epoch, .. } = *position;
+                let Position { offset, max_bytes: limit, current_epoch, last_epoch, log_start, told } =
+                    *position;
                 let query = queries.entry(owner).or_insert_with(|| Query {
+                    reader: reader.clone(),
+                    is_news: false,
                     wants: Vec::new(),
                     max_bytes,
                     min_bytes: 0,
                 });
-                query.wants.push(Want { slot, id, offset, max_bytes: limit, current_epoch, last_epoch });
+                query.wants.push(Want {
+                    slot,
+                    id,
+                    offset,
+                    max_bytes: limit,
+                    current_epoch,
+                    last_epoch,
+                    log_start,
+                    told,
+                });
             }
             Err(code) => failed.push(Part::failed(slot, code)),
         }
@@ -111,9 +146,12 @@ async fn gather(
     hung_up: impl Future<Output = ()>,
 ) -> Vec<Vec<Part>> {
     let mut hung_up = std::pin::pin!(hung_up);
+    let mut is_news = true;
     loop {
-        let mut answers =
-            join_all(queries.iter().map(|(&owner, query)| ask(shard, owner, query.clone()))).await;
+        let asks =
+            queries.iter().map(|(&owner, query)| ask(shard, owner, Query { is_news, ..query.clone() }));
+        let mut answers = join_all(asks).await;
+        is_news = false;
         let available = Part::total_available(answers.iter().flatten());
         if available >= min_bytes || Instant::now() >= deadline {
             return answers;

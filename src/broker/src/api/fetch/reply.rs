@@ -1,15 +1,18 @@
 //! Turns the shards' parts into a Fetch response.
 
+use shardlog_cluster::PartitionId;
 use shardlog_shards::Outbound;
-use shardlog_wire::TopicId;
 use shardlog_wire::fetch::{PartitionHead, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
+use shardlog_wire::{ErrorCode, Redirect, TopicId};
 
 use super::session::{Round, TopicKey};
+use crate::api::Context;
 use crate::shard::{Part, Payload};
 
 /// `parts` has one for each of the round's partitions, in order.
 pub(super) fn write(
+    cx: &Context,
     out: &mut Outbound,
     head: ResponseHead,
     round: &mut Round,
@@ -18,12 +21,15 @@ pub(super) fn write(
     read_committed: bool,
 ) {
     fit(&mut parts, max_bytes);
+    for part in parts.iter().filter(|part| part.is_throttled) {
+        cx.shard.resources.leader_throttle.charge(part.len());
+    }
     let served: Vec<_> = parts.iter().filter(|part| part.len() > 0).map(|part| part.slot).collect();
     parts.retain(|part| round.is_news(part));
 
     let same_topic = |a: &Part, b: &Part| round.key(a.slot).0 == round.key(b.slot).0;
     let topic_sizes: Vec<_> = parts.chunk_by(same_topic).map(<[_]>::len).collect();
-    let writer = ResponseWriter::begin(
+    let mut writer = ResponseWriter::begin(
         &mut out.bytes,
         head,
         Ok(round.session_id()),
@@ -43,6 +49,8 @@ pub(super) fn write(
                 index: round.key(part.slot).1,
                 bounds: part.bounds,
                 diverging_epoch: part.diverging_epoch,
+                preferred_replica: part.preferred_replica,
+                redirect: part.bounds.err().and_then(|code| redirect(cx, round.key(part.slot), code)),
             };
             writer.begin_partition(&mut out.bytes, &head, part.len());
             match part.payload {
@@ -58,6 +66,15 @@ pub(super) fn write(
     }
     writer.end(&mut out.bytes, apart);
     round.move_to_back(&served);
+}
+
+fn redirect(cx: &Context, (topic, index): &(TopicKey, i32), code: ErrorCode) -> Option<Redirect> {
+    match (topic, code) {
+        (&TopicKey::Id(topic), ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch) => {
+            cx.shard.view().redirect(PartitionId { topic, index: *index }, cx.listener_name())
+        }
+        _ => None,
+    }
 }
 
 /// Cuts the parts to `max_bytes` in all. The first with records keeps its first batch whatever its

@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use shardlog_shards::Permit;
+use shardlog_shards::{Budget, Permit};
 use shardlog_wire::fetch::{Bounds, FIRST_WITH_TOPIC_IDS};
 use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
@@ -41,8 +41,10 @@ pub(super) struct Position {
     pub max_bytes: usize,
     pub current_epoch: Option<LeaderEpoch>,
     pub last_epoch: Option<LeaderEpoch>,
+    /// Of a follower's log.
+    pub log_start: Offset,
     /// What the client was last told.
-    told: Option<Bounds>,
+    pub told: Option<Bounds>,
 }
 
 type Partitions = IndexMap<(TopicKey, i32), Position, foldhash::fast::RandomState>;
@@ -73,9 +75,14 @@ impl Sessions {
         &mut self,
         request: FetchRequest,
         version: i16,
+        is_follower: bool,
         resources: &Resources,
     ) -> Result<Round<'_>, ErrorCode> {
         let by_id = version >= FIRST_WITH_TOPIC_IDS;
+        let (slots, budget) = match is_follower {
+            true => (0, &resources.follower_session_partitions),
+            false => (1, &resources.fetch_session_partitions),
+        };
         // Such a name gets its error, but is not worth keeping.
         let keepable = request.topics.iter().all(|topic| topic.topic.len() <= MAX_NAME_BYTES);
         let session = if matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
@@ -86,7 +93,7 @@ impl Sessions {
             update(&mut partitions, &request, by_id);
             let wanted = request.session_epoch == INITIAL_EPOCH && keepable && !partitions.is_empty();
             let Some((_slot, room)) = wanted
-                .then(|| resources.fetch_sessions.try_take(1).zip(room_for(&partitions, resources)))
+                .then(|| resources.fetch_sessions.try_take(slots).zip(room_for(&partitions, budget)))
                 .flatten()
             else {
                 return Ok(Round::Alone(partitions));
@@ -112,7 +119,7 @@ impl Sessions {
                 return Ok(Round::Alone(Partitions::default()));
             }
             let fits = session.partitions.len() <= session.room.0
-                || room_for(&session.partitions, resources).map(|room| session.room = room).is_some();
+                || room_for(&session.partitions, budget).map(|room| session.room = room).is_some();
             self.0.take_if(|_| !fits || !keepable);
             self.0.as_mut().ok_or(ErrorCode::FetchSessionIdNotFound)?
         };
@@ -120,9 +127,9 @@ impl Sessions {
     }
 }
 
-fn room_for(partitions: &Partitions, resources: &Resources) -> Option<(usize, Permit)> {
+fn room_for(partitions: &Partitions, budget: &Budget) -> Option<(usize, Permit)> {
     let room = partitions.len().next_multiple_of(64);
-    Some((room, resources.fetch_session_partitions.try_take(room)?))
+    Some((room, budget.try_take(room)?))
 }
 
 fn key(name: &str, id: uuid::Uuid, by_id: bool) -> TopicKey {
@@ -138,6 +145,7 @@ fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool) {
                 max_bytes: wanted.partition_max_bytes.max(0) as usize,
                 current_epoch: LeaderEpoch::from_wire(wanted.current_leader_epoch),
                 last_epoch: LeaderEpoch::from_wire(wanted.last_fetched_epoch),
+                log_start: Offset(wanted.log_start_offset),
                 told: None,
             };
             let known = partitions.entry((key.clone(), wanted.partition)).or_insert(position);
@@ -190,11 +198,10 @@ impl Round<'_> {
     /// Whether the response must mention a part. Takes it that it then does.
     pub fn is_news(&mut self, part: &Part) -> bool {
         let Self::InSession { partitions, .. } = self else { return true };
-        let (bounds, told) = (part.bounds.ok(), &mut partitions[part.slot].told);
-        std::mem::replace(told, bounds) != bounds
-            || bounds.is_none()
-            || part.len() > 0
-            || part.diverging_epoch.is_some()
+        // After such an answer the reader asks again, and must then hear the bounds.
+        let is_detour = part.diverging_epoch.is_some() || part.preferred_replica.is_some();
+        let (bounds, told) = (part.bounds.ok().filter(|_| !is_detour), &mut partitions[part.slot].told);
+        std::mem::replace(told, bounds) != bounds || bounds.is_none() || part.len() > 0
     }
 
     /// Puts the partitions that were served last, so that a full reply starves none of the others.

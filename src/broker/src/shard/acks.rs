@@ -1,0 +1,140 @@
+//! Batches that have their offsets, and await their acknowledgements.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use shardlog_cluster::PartitionId;
+use shardlog_shards::{Signal, task};
+use shardlog_wire::produce::{Refusal, Stored};
+use shardlog_wire::{ErrorCode, Offset};
+
+use super::{Acks, Replica, Shard, Ticket};
+
+/// Timeouts are counted in these. One sweep for each costs less than a timer for each batch.
+const TICK_MS: u32 = 100;
+
+pub(super) struct Waiter {
+    pub end: Offset,
+    ticket: Ticket,
+    stored: Stored,
+    /// The tick at which the producer is told that it is not known how this ends. A coordinator waits on.
+    gives_up_at: Option<u64>,
+}
+
+/// Each queue is in the order of appending.
+#[derive(Default)]
+pub(super) struct Waiters {
+    for_leader: VecDeque<Waiter>,
+    for_isr: VecDeque<Waiter>,
+    is_timed: bool,
+}
+
+impl Waiters {
+    pub fn shrink_to_fit(&mut self) {
+        self.for_leader.shrink_to_fit();
+        self.for_isr.shrink_to_fit();
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Advances only while something is timed.
+    tick: Cell<u64>,
+    timed: RefCell<Vec<PartitionId>>,
+    any_timed: Signal,
+}
+
+impl Shard {
+    #[inline]
+    pub(super) fn await_ack(
+        &self,
+        replica: &mut Replica,
+        ticket: Ticket,
+        acks: Acks,
+        end: Offset,
+        stored: Stored,
+    ) {
+        let waiter = |gives_up_at| Waiter { end, ticket, stored, gives_up_at };
+        match acks {
+            Acks::Leader => replica.waiters.for_leader.push_back(waiter(None)),
+            Acks::Isr { timeout_ms } => {
+                // The present tick may be about to end.
+                let tick = |ms: u32| self.acks.tick.get() + u64::from(ms.div_ceil(TICK_MS)) + 1;
+                replica.waiters.for_isr.push_back(waiter(timeout_ms.map(tick)));
+            }
+        }
+    }
+
+    /// Acknowledges all that is due.
+    #[inline]
+    pub(super) fn acknowledge(&self, replica: &mut Replica) {
+        let (durable, committed) = (replica.durable, replica.high_watermark());
+        let Waiters { for_leader, for_isr, .. } = &mut replica.waiters;
+        for (queue, upto) in [(for_leader, durable), (for_isr, committed)] {
+            while let Some(waiter) = queue.pop_front_if(|waiter| waiter.end <= upto) {
+                self.complete(waiter.ticket, Ok(waiter.stored));
+            }
+        }
+    }
+
+    /// What has been written and now waits for followers holds no memory any more, and may time out.
+    #[inline]
+    pub(super) fn await_followers(&self, replica: &mut Replica) {
+        let (waiters, written) = (&mut replica.waiters, replica.log.written().offset);
+        if waiters.for_isr.is_empty() {
+            return;
+        }
+        let newest_first = waiters.for_isr.iter_mut().rev().skip_while(|waiter| waiter.end > written);
+        for waiter in newest_first.take_while(|waiter| waiter.ticket.cost > 0) {
+            self.release(&mut waiter.ticket);
+        }
+        if !std::mem::replace(&mut waiters.is_timed, true) {
+            self.acks.timed.borrow_mut().push(replica.id);
+            self.acks.any_timed.raise();
+        }
+    }
+
+    /// Fails the waiters that `fails` picks.
+    pub(super) fn fail_waiters(
+        &self,
+        replica: &mut Replica,
+        code: ErrorCode,
+        fails: impl Fn(&Waiter) -> bool,
+    ) {
+        for queue in [&mut replica.waiters.for_leader, &mut replica.waiters.for_isr] {
+            queue.retain(|waiter| {
+                let fails = fails(waiter);
+                if fails {
+                    self.complete(waiter.ticket, Err(Refusal::Code(code)));
+                }
+                !fails
+            });
+        }
+    }
+
+    /// Tells the producers that wait for the ISR that it has become too small.
+    pub(super) fn fail_for_want_of_replicas(&self, replica: &mut Replica) {
+        self.fail_waiters(replica, ErrorCode::NotEnoughReplicasAfterAppend, |it| it.gives_up_at.is_some());
+    }
+
+    pub(super) async fn time_acks(self: Rc<Self>) {
+        let state = &self.acks;
+        loop {
+            while state.timed.borrow().is_empty() {
+                state.any_timed.wait().await;
+            }
+            task::sleep(Duration::from_millis(TICK_MS.into())).await;
+            state.tick.update(|tick| tick + 1);
+            let is_late = |waiter: &Waiter| waiter.gives_up_at.is_some_and(|tick| tick <= state.tick.get());
+            let sweep = |replica: &mut Replica| {
+                self.fail_waiters(replica, ErrorCode::RequestTimedOut, is_late);
+                self.acknowledge(replica);
+                replica.waiters.is_timed = !replica.waiters.for_isr.is_empty();
+                replica.waiters.is_timed
+            };
+            state.timed.borrow_mut().retain(|&id| self.with_replica(id, sweep) == Ok(true));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Who may read what of a replica, and what a leader learns from its followers' fetches.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use shardlog_cluster::Revision;
+use shardlog_cluster::partition::{Comparison, Event, Fetch, Leader, Role, compare};
+use shardlog_log::Read;
+use shardlog_wire::{BrokerId, ErrorCode};
+
+use super::{Part, Query, Replica, Shard, Want};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Reader {
+    /// If it may read from followers, with the other brokers that are nearer to it than this one.
+    Consumer(Option<Arc<[BrokerId]>>),
+    Follower(Follower),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Follower {
+    pub broker: BrokerId,
+    pub broker_epoch: Revision,
+    pub may_join: bool,
+}
+
+type Plan = Result<(Part, Option<Read>), ErrorCode>;
+
+/// An answer with no records, which must not be kept waiting.
+fn at_once(part: Part) -> Plan {
+    Ok((Part { available: u64::MAX, ..part }, None))
+}
+
+impl Shard {
+    #[inline]
+    pub(super) fn plan(&self, replica: &mut Replica, query: &Query, want: &Want, now: Instant) -> Plan {
+        replica.role.check_epoch(want.current_epoch)?;
+        match (&query.reader, &replica.role) {
+            (Reader::Follower(follower), _) => {
+                self.for_follower(replica, *follower, query.is_news, want, now)
+            }
+            (Reader::Consumer(nearer), Role::Leader(leader)) => {
+                from_leader(replica, leader, nearer.as_deref(), want)
+            }
+            (Reader::Consumer(Some(_)), Role::Follower { .. })
+                if replica.isr_has(self.resources.config.node_id) =>
+            {
+                from_follower(replica, want)
+            }
+            (Reader::Consumer(_), _) => Err(ErrorCode::NotLeaderOrFollower),
+        }
+    }
+
+    fn for_follower(
+        &self,
+        replica: &mut Replica,
+        who: Follower,
+        is_news: bool,
+        want: &Want,
+        now: Instant,
+    ) -> Plan {
+        let Follower { broker, broker_epoch, may_join } = who;
+        let is_in_isr = replica.role.leader()?.is_in_isr(broker).ok_or(match want.current_epoch {
+            Some(_) => ErrorCode::UnknownLeaderEpoch,
+            None => ErrorCode::NotLeaderOrFollower,
+        })?;
+        let diverged = |epoch, end| Part { diverging_epoch: Some((epoch, end)), ..bare(replica, want) };
+        match compare(replica, want.offset, want.last_epoch) {
+            Comparison::Prefix => {}
+            Comparison::Diverged(epoch, end) => return at_once(diverged(epoch, end)),
+            Comparison::BeyondEnd => {
+                return at_once(diverged(replica.role.epoch(), replica.log.written().offset));
+            }
+            // Not an error, which would hide the start from it.
+            Comparison::BelowStart => return at_once(bare(replica, want)),
+            Comparison::FutureEpoch => return Err(ErrorCode::OffsetOutOfRange),
+        }
+        if let Role::Leader(leader) = &mut replica.role
+            && is_news
+        {
+            let fetch = Fetch { broker, broker_epoch, may_join, log_start: want.log_start, end: want.offset };
+            let effects = leader.step(Event::Fetched(fetch), now);
+            self.carry_out(replica, effects);
+        }
+
+        let (config, bounds) = (&self.resources.config, replica.bounds());
+        let is_throttled =
+            !is_in_isr && replica.route.config.leader_throttled.contains(want.id.index, config.node_id);
+        let part = Part { is_throttled, ..bare(replica, want) };
+        let is_held_back = is_throttled && self.resources.leader_throttle.until(now).is_some();
+        let read = replica.log.read(want.offset, replica.log.written()).filter(|_| !is_held_back);
+        let must_hear = want.told.is_some_and(|told| {
+            told.log_start != bounds.log_start || config.replication.reads_from_followers && told != bounds
+        });
+        if must_hear && read.is_none() { at_once(part) } else { Ok((part, read)) }
+    }
+}
+
+#[inline]
+fn bare(replica: &Replica, want: &Want) -> Part {
+    Part::empty(want.slot, Ok(replica.bounds()))
+}
+
+#[inline]
+fn from_leader(replica: &Replica, leader: &Leader, nearer: Option<&[BrokerId]>, want: &Want) -> Plan {
+    let part = bare(replica, want);
+    match compare(replica, want.offset, want.last_epoch) {
+        Comparison::Prefix => {}
+        Comparison::Diverged(epoch, end) => {
+            return at_once(Part { diverging_epoch: Some((epoch, end)), ..part });
+        }
+        _ => return Err(ErrorCode::OffsetOutOfRange),
+    }
+    let preferred = nearer.and_then(|nearer| {
+        let serves =
+            |it: &Fetch| nearer.contains(&it.broker) && (it.log_start..=it.end).contains(&want.offset);
+        leader.isr_fetches().flatten().filter(serves).max_by_key(|fetch| fetch.end)
+    });
+    match preferred {
+        Some(fetch) => at_once(Part { preferred_replica: Some(fetch.broker), ..part }),
+        None => Ok((part, replica.log.read(want.offset, replica.log.committed()))),
+    }
+}
+
+/// Only the leader can say that an offset is out of range, which makes a consumer skip or replay records.
+fn from_follower(replica: &Replica, want: &Want) -> Plan {
+    match compare(replica, want.offset, want.last_epoch) {
+        Comparison::Prefix => {
+            Ok((bare(replica, want), replica.log.read(want.offset, replica.log.committed())))
+        }
+        _ => Err(ErrorCode::NotLeaderOrFollower),
+    }
+}
