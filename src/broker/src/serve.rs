@@ -92,7 +92,19 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     let mut dirs = std::mem::ManuallyDrop::new(DataDirs::open(&config.log_dirs, config.node_id)?);
     let mut controller = join_cluster(&config, &mut dirs, &listeners).await?;
     let plane = Arc::new(DataPlane::start(config.clone(), controller.handle())?);
-    let apply = async |image: Arc<Image>| plane.apply(image.clone()).await.map(|()| monitor.set_image(image));
+    let apply = async |image: Arc<Image>| {
+        plane
+            .apply(
+                image.clone(),
+                image.brokers.get(&config.node_id).map(|it| shardlog_cluster::Standing {
+                    broker: it.id,
+                    epoch: it.epoch,
+                    generation: it.generation,
+                }),
+            )
+            .await
+            .map(|()| monitor.set_image(image))
+    };
     let image = controller.image();
     tokio::select! {
         opened = apply(image.clone()) => opened?,

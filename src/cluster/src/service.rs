@@ -46,6 +46,8 @@ pub struct ControllerHandle {
 }
 
 impl ControllerHandle {
+    pub fn propose_isrs(&self, _: crate::Standing, _: Vec<crate::IsrProposal>) {}
+    pub fn report_log_ends(&self, _: crate::Standing, _: Vec<crate::LogEnd>) {}
     pub async fn create_topics(&self, topics: Vec<NewTopic>, mode: Mode) -> Vec<Result<Created, Refusal>> {
         self.ask_about(topics, mode, |controller, topics| controller.create_topics(topics)).await
     }

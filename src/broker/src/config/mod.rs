@@ -79,6 +79,7 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i32,
     pub groups: GroupsConfig,
+    pub session_timeout: Duration,
     pub replication: ReplicationConfig,
 
     /// The file and the overrides, as given.
@@ -157,6 +158,7 @@ impl Config {
             num_partitions: source.number("num.partitions"),
             default_replication_factor: source.number("default.replication.factor"),
             groups: groups(&source)?,
+            session_timeout: Duration::from_secs(2),
             replication: ReplicationConfig::read(&source)?,
             settings: settings.clone(),
         })
