@@ -157,6 +157,7 @@ async fn join_cluster(
         node_id: config.node_id,
         default_partitions: config.num_partitions,
         default_replication_factor: config.default_replication_factor,
+        offsets_replication_factor: config.groups.offsets_topic_replication_factor,
         settings: config.settings.clone(),
     };
     let store = EmbeddedStore::open(&path).map_err(unusable)?;
@@ -176,7 +177,12 @@ fn registration(config: &Config, listeners: &[Acceptor]) -> Registration {
         }
         (listener.name.clone(), Endpoint { host, port: if port == 0 { bound.address.port } else { port } })
     });
-    Registration { rack: config.rack.clone(), endpoints: endpoints.collect(), ..Registration::default() }
+    Registration {
+        incarnation: fastrand::u64(..),
+        rack: config.rack.clone(),
+        endpoints: endpoints.collect(),
+        ..Registration::default()
+    }
 }
 
 async fn accept(acceptor: &Acceptor, listener: usize, plane: &DataPlane) -> Infallible {

@@ -40,6 +40,19 @@ pub struct PartitionEpoch(pub i32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Generation(pub u64);
 
+impl Generation {
+    const LIFE_BITS: u32 = 40;
+
+    /// Both numbers are random. `disk` stays the same for as long as the data directory lasts.
+    pub fn new(disk: u64, life: u64) -> Generation {
+        Generation(disk << Self::LIFE_BITS | life & ((1 << Self::LIFE_BITS) - 1))
+    }
+
+    pub(crate) fn shares_disk_with(self, other: Generation) -> bool {
+        self.0 >> Self::LIFE_BITS == other.0 >> Self::LIFE_BITS
+    }
+}
+
 /// A replica that holds every committed record, for as long as its broker keeps this generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
@@ -79,9 +92,32 @@ impl Partition {
         self.isr.iter().map(|holder| &holder.broker)
     }
 
+    /// The ISR, then the eligible replicas.
+    pub fn holders(&self) -> impl Iterator<Item = &Holder> {
+        self.isr.iter().chain(&*self.eligible)
+    }
+
+    /// The replicas that it will have once any reassignment is complete.
+    pub fn target(&self) -> &[BrokerId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |change| &change.to)
+    }
+
+    /// The replicas that it had before any reassignment under way.
+    pub fn origin(&self) -> &[BrokerId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |change| &change.from)
+    }
+
+    pub fn adding(&self) -> impl Iterator<Item = &BrokerId> {
+        self.replicas.iter().filter(|replica| !self.origin().contains(replica))
+    }
+
+    pub fn removing(&self) -> impl Iterator<Item = &BrokerId> {
+        self.replicas.iter().filter(|replica| !self.target().contains(replica))
+    }
+
     /// As in Kafka, no more are demanded than there are replicas. Those being added do not count.
     pub fn min_isr(&self, configured: usize) -> usize {
-        configured.min(self.reassignment.as_ref().map_or(self.replicas.len(), |change| change.from.len()))
+        configured.min(self.origin().len())
     }
 }
 
@@ -134,6 +170,18 @@ pub struct Broker {
     pub endpoints: BTreeMap<String, Endpoint>,
 }
 
+/// A broker that has joined the cluster, alive or not, as it last registered. Also the stored form.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub rack: Option<String>,
+    /// By listener name.
+    pub endpoints: BTreeMap<String, Endpoint>,
+    /// Names the process.
+    pub incarnation: u64,
+    /// It was unregistered while it ran. It is given no replicas, and is forgotten once that process stops.
+    pub leaving: bool,
+}
+
 /// The record that a topic was deleted, which alone permits removing its logs. It is kept until every
 /// broker that held a replica has removed them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,6 +200,7 @@ pub struct Image {
     pub cluster_id: Arc<str>,
     pub controller: Option<BrokerId>,
     pub brokers: Arc<BTreeMap<BrokerId, Broker>>,
+    pub members: Arc<BTreeMap<BrokerId, Member>>,
     pub deletions: Arc<BTreeMap<TopicId, Deletion>>,
     /// Dynamic settings of single brokers and, under `None`, the dynamic defaults of all.
     pub broker_settings: Arc<BTreeMap<Option<BrokerId>, Settings>>,
@@ -177,6 +226,36 @@ impl Image {
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    /// Whether the broker was unregistered but still runs.
+    pub fn is_leaving(&self, broker: BrokerId) -> bool {
+        self.members.get(&broker).is_some_and(|member| member.leaving)
+    }
+
+    /// Whether the holder's broker has registered with another generation, and so may have lost records.
+    pub fn is_stale(&self, holder: &Holder) -> bool {
+        self.brokers.get(&holder.broker).is_some_and(|broker| broker.generation != holder.generation)
+    }
+
+    /// The entry with which a broker would join an ISR, if it is registered and not stopping.
+    pub(crate) fn active(&self, broker: BrokerId) -> Option<Holder> {
+        let registered = self.brokers.get(&broker).filter(|registered| !registered.stopping)?;
+        Some(Holder { broker, generation: registered.generation })
+    }
+
+    pub(crate) fn is_electable(&self, holder: &Holder) -> bool {
+        self.active(holder.broker) == Some(*holder)
+    }
+
+    /// Whether the controller still has anything to take from a stopping broker.
+    pub fn can_hand_over(&self, broker: BrokerId) -> bool {
+        self.topics().flat_map(|topic| &topic.partitions).any(|partition| match partition.leader {
+            Some(leader) if leader == broker => {
+                partition.holders().any(|holder| holder.broker != broker && self.is_electable(holder))
+            }
+            _ => partition.isr_brokers().any(|&member| member == broker),
+        })
     }
 
     /// Over all topics.

@@ -15,11 +15,11 @@ mod view;
 
 pub use config::{Settings, TopicConfig};
 pub use controller::{
-    Alteration, Created, Edit, Growth, MAX_PARTITIONS_PER_REQUEST, NewTopic, Policy, Refusal, Resource,
-    check_topic_name, repeated,
+    Alteration, Created, Edit, Election, Growth, MAX_PARTITIONS_PER_REQUEST, Move, NewTopic, Policy, Refusal,
+    Resource, check_topic_name, repeated,
 };
 pub use image::{
-    Broker, Deletion, Endpoint, Generation, Holder, Image, OFFSETS_TOPIC, Partition, PartitionEpoch,
+    Broker, Deletion, Endpoint, Generation, Holder, Image, Member, OFFSETS_TOPIC, Partition, PartitionEpoch,
     PartitionId, Reassignment, Revision, Topic, is_internal_topic,
 };
 pub use record::Registration;

@@ -20,6 +20,10 @@ pub(crate) enum Key {
     Controller,
     /// A [`Registration`], under the broker's lease.
     Broker(BrokerId),
+    /// A `Member`.
+    Member(BrokerId),
+    /// Rewritten to void the controller's transactions that are in flight. Its value means nothing.
+    Fence,
     /// Dynamic settings of one broker, or the defaults of all.
     BrokerSettings(Option<BrokerId>),
     /// A [`TopicRecord`].
@@ -39,6 +43,8 @@ impl Key {
             ["v1", "cluster"] => Key::Cluster,
             ["v1", "controller"] => Key::Controller,
             ["v1", "brokers", id] => Key::Broker(broker(id)?),
+            ["v1", "members", id] => Key::Member(broker(id)?),
+            ["v1", "fence"] => Key::Fence,
             ["v1", "broker-settings", "default"] => Key::BrokerSettings(None),
             ["v1", "broker-settings", id] => Key::BrokerSettings(Some(broker(id)?)),
             ["v1", "topics", id] => Key::Topic(id.parse().ok()?),
@@ -63,6 +69,8 @@ impl fmt::Display for Key {
             Key::Cluster => write!(f, "v1/cluster"),
             Key::Controller => write!(f, "v1/controller"),
             Key::Broker(id) => write!(f, "v1/brokers/{id}"),
+            Key::Member(id) => write!(f, "v1/members/{id}"),
+            Key::Fence => write!(f, "v1/fence"),
             Key::BrokerSettings(None) => write!(f, "v1/broker-settings/default"),
             Key::BrokerSettings(Some(id)) => write!(f, "v1/broker-settings/{id}"),
             Key::Topic(id) => write!(f, "v1/topics/{id}"),
@@ -76,6 +84,8 @@ impl fmt::Display for Key {
 /// What a broker tells the cluster about itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Registration {
+    /// Random, and the same each time that one process registers.
+    pub incarnation: u64,
     pub generation: Generation,
     pub stopping: bool,
     pub shards: usize,

@@ -12,7 +12,7 @@ use std::time::Duration;
 use shardlog_wire::{ErrorCode, ProducerId, TopicId};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::controller::Controller;
+use crate::controller::{Circumstances, Controller, LogEnds};
 use crate::store::{Changes, Store, StoreError, Txn};
 use crate::view::View;
 use crate::{Alteration, Created, Growth, Image, NewTopic, Policy, Refusal, Registration};
@@ -157,12 +157,9 @@ impl<S: Store> ControllerService<S> {
         // Cluster ids have the form of topic ids.
         let cluster_id = TopicId::random().to_string();
         self.carry_out(|controller| controller.take_office(registration, lease, &cluster_id)).await?;
-        let me = self.policy.node_id;
-        self.carry_out(|controller| {
-            controller.drop_unfinished();
-            controller.elect_after_join(me);
-        })
-        .await
+        let now =
+            Circumstances { spare_absent: false, log_ends: &LogEnds::default(), restore_preferred: false };
+        self.carry_out(|controller| controller.reconcile(&now)).await
     }
 
     /// Serves requests until `stop` completes, which never interrupts one. The broker must already have

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use shardlog_wire::TopicId;
+use shardlog_wire::{BrokerId, TopicId};
 
 use crate::record::{DeletionRecord, Key, Registration, TopicRecord};
 use crate::store::{Changes, Entry, Event, StoreError};
@@ -18,6 +18,8 @@ pub(crate) struct View {
     pub next_producer_id: i64,
     /// Partitions that their topic's record does not cover: a change under way, or one cut short.
     pub staged: BTreeMap<PartitionId, Partition>,
+    /// Of the registered brokers.
+    pub incarnations: BTreeMap<BrokerId, u64>,
     modified: BTreeMap<Key, Revision>,
 }
 
@@ -61,12 +63,16 @@ impl View {
             Key::Cluster => image.cluster_id = decode(entry)?,
             Key::Controller => (image.controller, self.controller_term) = (decode(entry)?, entry.created),
             Key::Broker(id) => {
-                let Registration { generation, stopping, shards, rack, endpoints } = decode(entry)?;
+                let Registration { incarnation, generation, stopping, shards, rack, endpoints } =
+                    decode(entry)?;
+                self.incarnations.insert(id, incarnation);
                 Arc::make_mut(&mut image.brokers).insert(
                     id,
                     Broker { id, epoch: entry.created, generation, stopping, shards, rack, endpoints },
                 );
             }
+            Key::Member(id) => _ = Arc::make_mut(&mut image.members).insert(id, decode(entry)?),
+            Key::Fence => {}
             Key::BrokerSettings(id) => {
                 _ = Arc::make_mut(&mut image.broker_settings).insert(id, decode(entry)?)
             }
@@ -89,7 +95,11 @@ impl View {
         let image = &mut self.image;
         match key {
             Key::Controller => (image.controller, self.controller_term) = Default::default(),
-            Key::Broker(id) => _ = Arc::make_mut(&mut image.brokers).remove(&id),
+            Key::Broker(id) => {
+                Arc::make_mut(&mut image.brokers).remove(&id);
+                self.incarnations.remove(&id);
+            }
+            Key::Member(id) => _ = Arc::make_mut(&mut image.members).remove(&id),
             Key::BrokerSettings(id) => _ = Arc::make_mut(&mut image.broker_settings).remove(&id),
             Key::Topic(id) => {
                 image.remove_topic(id);
@@ -97,7 +107,7 @@ impl View {
             }
             Key::Partition(id) => _ = self.staged.remove(&id),
             Key::Deletion(id) => _ = Arc::make_mut(&mut image.deletions).remove(&id),
-            Key::Cluster | Key::ProducerIds => {}
+            Key::Cluster | Key::Fence | Key::ProducerIds => {}
         }
     }
 

@@ -72,14 +72,19 @@ fn failure(name: &str, error: ErrorCode) -> DescribeTopicPartitionsResponseTopic
 
 fn describe(image: &Image, topic: &Topic, start: usize, most: usize) -> DescribeTopicPartitionsResponseTopic {
     let partitions = topic.partitions_with_ids().skip(start).take(most).map(|(id, partition)| {
+        // Kafka's "last known" are those that stopped uncleanly while they were eligible.
+        let eligible = |stale| {
+            let holders = partition.eligible.iter().filter(|holder| image.is_stale(holder) == stale);
+            broker_ids(holders.map(|holder| &holder.broker))
+        };
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(id.index)
             .with_leader_id(broker_id(partition.leader))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&*partition.replicas))
             .with_isr_nodes(broker_ids(partition.isr_brokers()))
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(eligible(false)))
+            .with_last_known_elr(Some(eligible(true)))
             .with_offline_replicas(offline_replicas(image, &partition.replicas))
     });
     named(&topic.name)

@@ -174,7 +174,8 @@ pub static TOPIC_KEYS: &[TopicKey] = &[
     topic(Key::new("segment.ms", Long, "604800000",
         "The age at which a new segment starts.").at_least(1),
         &[same("log.roll.ms"), hours("log.roll.hours")]),
-    topic(Key::new("unclean.leader.election.enable", Boolean, "false", NO_EFFECT),
+    topic(Key::new("unclean.leader.election.enable", Boolean, "false",
+        "Whether a replica that may lack acknowledged records leads when no other can."),
         &[same("unclean.leader.election.enable")]),
 ];
 

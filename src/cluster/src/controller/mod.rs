@@ -4,8 +4,16 @@
 //! [`Plan`] of writes. It changes nothing itself: the writes come back as the store's events, and the reply
 //! is sent only after that.
 
+mod draft;
+mod elections;
+mod isr;
+mod log_ends;
+mod members;
 mod membership;
+mod placement;
 mod plan;
+mod reassignment;
+mod reconcile;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -15,7 +23,13 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::ops::Range;
 
+pub use elections::Election;
+pub(crate) use log_ends::LogEnds;
+use placement::Placer;
 use plan::Plan;
+pub use reassignment::Move;
+pub(crate) use reconcile::Circumstances;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use settings::{Alteration, Edit, Resource};
 use shardlog_wire::{BrokerId, ErrorCode};
 pub use topics::{Created, Growth, MAX_PARTITIONS_PER_REQUEST, NewTopic, check_topic_name};
@@ -28,9 +42,10 @@ use crate::view::View;
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// Why a request was not carried out, as its reply will say.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Refusal {
+    #[serde(serialize_with = "write_code", deserialize_with = "read_code")]
     pub code: ErrorCode,
     pub message: String,
 }
@@ -43,12 +58,22 @@ impl Refusal {
     }
 }
 
+fn write_code<S: Serializer>(code: &ErrorCode, to: S) -> Result<S::Ok, S::Error> {
+    code.code().serialize(to)
+}
+
+fn read_code<'de, D: Deserializer<'de>>(from: D) -> Result<ErrorCode, D::Error> {
+    Ok(ErrorCode::try_from_code(i16::deserialize(from)?).unwrap_or(ErrorCode::UnknownServerError))
+}
+
 /// The part of its broker's config that the controller goes by.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub node_id: BrokerId,
     pub default_partitions: i32,
     pub default_replication_factor: i32,
+    /// What the offsets topic grows to as brokers join.
+    pub offsets_replication_factor: i32,
     /// The broker's static settings.
     pub settings: Settings,
 }
@@ -57,17 +82,31 @@ pub(crate) struct Controller<'a> {
     view: &'a View,
     policy: &'a Policy,
     plan: Plan<'a>,
+    /// Made when first needed, since it counts every replica.
+    placer: Option<Placer>,
+    notices: Vec<String>,
 }
 
 impl<'a> Controller<'a> {
     pub fn new(view: &'a View, policy: &'a Policy) -> Controller<'a> {
-        Controller { view, policy, plan: Plan::new(view, policy.node_id) }
+        Controller { view, policy, plan: Plan::new(view, policy.node_id), placer: None, notices: Vec::new() }
     }
 
     /// The writes that the decisions so far call for. They must not be about the same things, since no
     /// decision sees the writes of another.
     pub fn into_txns(self) -> Vec<Txn> {
         self.plan.into_txns()
+    }
+
+    /// What an operator should hear of, once the plan has been carried out.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Voids every earlier transaction that is still on its way. After one whose outcome is unknown, a plan
+    /// with this alone must succeed, and show in the view, before anything else is decided.
+    pub fn fence(&mut self) {
+        self.plan.put(Key::Fence, &());
     }
 
     /// Ids that no broker was or will be given, once the plan has been carried out.

@@ -1,5 +1,7 @@
 //! Packs the controller's writes into guarded transactions that fit the store's limits.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use shardlog_wire::{BrokerId, TopicId};
 
@@ -17,6 +19,7 @@ pub(crate) struct Plan<'a> {
     txns: Vec<Txn>,
     /// Of the last transaction.
     bytes: usize,
+    written: BTreeSet<Key>,
 }
 
 pub(super) enum Write {
@@ -34,7 +37,7 @@ impl Write {
 impl<'a> Plan<'a> {
     pub(super) fn new(view: &'a View, me: BrokerId) -> Plan<'a> {
         let term = if view.image.controller == Some(me) { view.controller_term } else { Revision(0) };
-        Plan { view, term, txns: Vec::new(), bytes: 0 }
+        Plan { view, term, txns: Vec::new(), bytes: 0, written: BTreeSet::new() }
     }
 
     pub fn into_txns(self) -> Vec<Txn> {
@@ -49,8 +52,19 @@ impl<'a> Plan<'a> {
         self.together([Write::Delete(key)]);
     }
 
+    pub(super) fn writes(&self, key: Key) -> bool {
+        self.written.contains(&key)
+    }
+
     /// Writes that happen all or not at all.
     pub(super) fn together(&mut self, writes: impl IntoIterator<Item = Write>) {
+        self.provided(None, writes);
+    }
+
+    /// Writes that also fail if the key `unchanged` is no longer as the view has it.
+    pub(super) fn provided(&mut self, unchanged: Option<Key>, writes: impl IntoIterator<Item = Write>) {
+        let view = self.view;
+        let guard = |key: Key| Guard::Modified(key.to_string(), view.modified(key));
         let mut step = Txn::default();
         for write in writes {
             let (op, key) = match write {
@@ -58,25 +72,33 @@ impl<'a> Plan<'a> {
                 Write::Delete(key) => (Op::Delete(key.to_string()), Some(key)),
                 Write::DeletePartitions(topic) => (Op::DeletePrefix(Key::partitions_of(topic)), None),
             };
-            step.guards.extend(key.map(|key| Guard::Modified(key.to_string(), self.view.modified(key))));
+            self.written.extend(key);
+            step.guards.extend(key.map(guard));
             step.ops.push(op);
         }
         let bytes: usize = step.ops.iter().map(Op::bytes).sum();
-        match self.txns.last_mut() {
-            // One guard is the controller's own.
-            Some(txn)
-                if txn.ops.len() + step.ops.len() < MAX_TXN_OPS && self.bytes + bytes <= MAX_TXN_BYTES =>
-            {
-                txn.guards.append(&mut step.guards);
-                txn.ops.append(&mut step.ops);
-                self.bytes += bytes;
-            }
-            _ => {
-                // A controller that was deposed without knowing it must write nothing.
-                step.guards.push(Guard::Created(Key::Controller.to_string(), self.term));
-                self.txns.push(step);
-                self.bytes = bytes;
-            }
+        let fits = |txn: &Txn| {
+            let guards = txn.guards.len() + step.guards.len() + usize::from(unchanged.is_some());
+            // The store may add an operation of its own.
+            guards <= MAX_TXN_OPS
+                && txn.ops.len() + step.ops.len() < MAX_TXN_OPS
+                && self.bytes + bytes <= MAX_TXN_BYTES
+        };
+        if !self.txns.last().is_some_and(fits) {
+            // A controller that was deposed without knowing it must write nothing.
+            let guards = vec![Guard::Created(Key::Controller.to_string(), self.term), guard(Key::Fence)];
+            self.txns.push(Txn { guards, ops: Vec::new() });
+            self.bytes = 0;
         }
+        let txn = self.txns.last_mut().expect("one was just made if there was none");
+        if let Some(key) = unchanged
+            && let wanted = key.to_string()
+            && !txn.guards.iter().any(|it| matches!(it, Guard::Modified(name, _) if *name == wanted))
+        {
+            txn.guards.push(guard(key));
+        }
+        txn.guards.append(&mut step.guards);
+        txn.ops.append(&mut step.ops);
+        self.bytes += bytes;
     }
 }

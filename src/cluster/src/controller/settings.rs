@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
 use shardlog_wire::BrokerId;
 use shardlog_wire::ErrorCode::{InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicOrPartition};
 
@@ -21,14 +22,14 @@ const MAX_BYTES_PER_RESOURCE: usize = 128 << 10;
 const MAX_KEYS_PER_RESOURCE: usize = 1000;
 const MAX_BYTES_IN_ALL_TOPICS: usize = 64 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     /// `None` is the defaults of all brokers.
     Broker(Option<BrokerId>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Edit {
     Set(String),
     Delete,
@@ -37,7 +38,7 @@ pub enum Edit {
     Subtract(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alteration {
     pub resource: Resource,
     /// Whether the keys that are not edited go back to their defaults.

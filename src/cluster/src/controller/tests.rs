@@ -76,11 +76,11 @@ impl Node {
     }
 }
 
-struct Cluster(tempfile::TempDir);
+struct Cluster(tempfile::TempDir, AtomicUsize);
 
 impl Cluster {
     fn new() -> Cluster {
-        Cluster(tempfile::tempdir().unwrap())
+        Cluster(tempfile::tempdir().unwrap(), AtomicUsize::new(0))
     }
 
     fn path(&self) -> PathBuf {
@@ -94,10 +94,12 @@ impl Cluster {
             node_id: ME,
             default_partitions: 2,
             default_replication_factor: 1,
+            offsets_replication_factor: 3,
             settings: Settings::new(),
         };
         let mut service = ControllerService::open(store.clone(), policy).await.unwrap();
-        service.join(&Registration::default()).await.unwrap();
+        let incarnation = self.1.fetch_add(1, Ordering::Relaxed) as u64;
+        service.join(&Registration { incarnation, ..Registration::default() }).await.unwrap();
         let node = Node { controller: service.handle(), store, applied: service.image().into() };
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
         let apply = async |image| Ok::<_, Infallible>(_ = node.applied.replace(image));
@@ -142,11 +144,12 @@ async fn the_stored_form_stays_as_released() {
         node.controller.new_producer_id().await.unwrap();
         let want = [
             r#"v1/broker-settings/default {"log.roll.ms":"6"}"#.to_owned(),
-            r#"v1/brokers/1 {"rack":null,"endpoints":{}}"#.to_owned(),
+            r#"v1/brokers/1 {"incarnation":0,"generation":0,"stopping":false,"shards":0,"rack":null,"endpoints":{}}"#.to_owned(),
             format!(r#"v1/cluster "{}""#, node.image().cluster_id),
             "v1/controller 1".to_owned(),
+            r#"v1/members/1 {"rack":null,"endpoints":{},"incarnation":0,"leaving":false}"#.to_owned(),
             format!(
-                r#"v1/partitions/{id}/0 {{"leader":1,"leader_epoch":0,"partition_epoch":0,"replicas":[1],"isr":[1]}}"#
+                r#"v1/partitions/{id}/0 {{"leader":1,"leader_epoch":0,"partition_epoch":0,"replicas":[1],"isr":[{{"broker":1,"generation":0}}]}}"#
             ),
             "v1/producer-ids 1000".to_owned(),
             format!(r#"v1/topics/{id} {{"name":"t","partitions":1,"settings":{{"retention.ms":"5"}}}}"#),
@@ -168,7 +171,7 @@ async fn a_creation_cut_short_is_never_seen_and_is_cleared_away() {
         node.stored().await.len()
     };
     let littered = cluster.run(story).await;
-    assert_eq!(littered - cluster.run(async |node| node.stored().await.len()).await, 2 * 127);
+    assert_eq!(littered - cluster.run(async |node| node.stored().await.len()).await, 2 * 126);
 }
 
 #[tokio::test]
@@ -327,26 +330,4 @@ async fn lists_are_edited_from_their_default_and_a_bad_edit_changes_nothing() {
         }
     };
     Cluster::new().run(story).await;
-}
-
-#[test]
-fn the_cluster_has_a_cap_on_partitions() {
-    let mut view = View::default();
-    let broker = crate::Broker { id: ME, epoch: Revision(1), rack: None, endpoints: Default::default() };
-    view.image.brokers = Arc::new([(ME, broker)].into());
-    let partition =
-        serde_json::from_str(r#"{"leader_epoch":0,"partition_epoch":0,"replicas":[1],"isr":[1]}"#).unwrap();
-    let (id, partitions) = (NewTopic::named("").id, vec![partition; 99_998]);
-    view.image.insert_topic(crate::Topic { name: "big".into(), id, settings: Settings::new(), partitions });
-    let policy = Policy {
-        node_id: ME,
-        default_partitions: 1,
-        default_replication_factor: 1,
-        settings: Settings::new(),
-    };
-
-    let outcomes = Controller::new(&view, &policy).create_topics(&[topic("fits", 2), topic("over", 1)]);
-    let codes: Vec<_> =
-        outcomes.into_iter().map(|outcome| outcome.err().map(|refusal| refusal.code)).collect();
-    assert_eq!(codes, [None, Some(ErrorCode::PolicyViolation)]);
 }

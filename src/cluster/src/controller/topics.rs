@@ -1,19 +1,22 @@
 //! Creating, growing and deleting topics. Checks come in Kafka's order, and refusals in its words.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use shardlog_wire::ErrorCode::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
     InvalidTopicException, PolicyViolation, TopicAlreadyExists, UnknownTopicId, UnknownTopicOrPartition,
 };
-use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
+use shardlog_wire::{BrokerId, TopicId};
 
+use super::members::is_known;
+use super::placement::Replicas;
 use super::plan::Write;
 use super::settings::Room;
 use super::{Controller, Refusal, repeated};
 use crate::record::{DeletionRecord, Key, TopicRecord};
-use crate::{Partition, PartitionEpoch, PartitionId, Settings};
+use crate::{Deletion, Holder, Partition, PartitionId, Settings};
 
 /// As in Kafka.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -22,9 +25,7 @@ const MAX_PARTITIONS_PER_BROKER: usize = 100_000;
 /// Leaves room in a file name of 255 bytes for a dash and a partition's index.
 const MAX_NAME_BYTES: usize = 249;
 
-type Replicas = Arc<[BrokerId]>;
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewTopic {
     pub name: String,
     pub id: TopicId,
@@ -51,7 +52,7 @@ impl NewTopic {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Created {
     pub id: TopicId,
     pub partitions: usize,
@@ -60,7 +61,7 @@ pub struct Created {
 }
 
 /// A request for more partitions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Growth {
     pub name: String,
     /// How many there are to be in all.
@@ -156,11 +157,8 @@ impl Controller<'_> {
 
     fn create(&mut self, topic: &NewTopic, existing: usize, room: &mut Room) -> Result<Created, Refusal> {
         let settings = self.initial_settings(&topic.settings)?;
-        let replicas = if topic.assignments.is_empty() {
-            self.spread(topic, existing)
-        } else {
-            self.as_assigned(topic)
-        }?;
+        let replicas =
+            if topic.assignments.is_empty() { self.spread(topic) } else { self.as_assigned(topic) }?;
         self.check_capacity(existing + replicas.len())?;
         room.replace(&Settings::new(), &settings)?;
         let (partitions, replication_factor) =
@@ -171,7 +169,7 @@ impl Controller<'_> {
         Ok(Created { id: topic.id, partitions, replication_factor, settings })
     }
 
-    fn spread(&self, topic: &NewTopic, existing: usize) -> Result<Vec<Replicas>, Refusal> {
+    fn spread(&mut self, topic: &NewTopic) -> Result<Vec<Replicas>, Refusal> {
         let factor = topic.replication_factor.unwrap_or(self.policy.default_replication_factor);
         let count = topic.partitions.unwrap_or(self.policy.default_partitions);
         if factor < 1 {
@@ -184,23 +182,7 @@ impl Controller<'_> {
                 "Number of partitions was set to an invalid non-positive value.",
             ));
         }
-        self.place(existing, count as usize, factor as usize)
-    }
-
-    /// Deals partitions round the brokers, going on from where the `existing` ones would have stopped.
-    fn place(&self, existing: usize, count: usize, factor: usize) -> Result<Vec<Replicas>, Refusal> {
-        let brokers: Vec<BrokerId> = self.view.image.brokers.keys().copied().collect();
-        if factor > brokers.len() {
-            let why = format!(
-                "Unable to replicate the partition {factor} time(s): The target replication factor of {factor} \
-                 cannot be reached because only {} broker(s) are registered.",
-                brokers.len()
-            );
-            return Err(Refusal::new(InvalidReplicationFactor, why));
-        }
-        let starting_at =
-            |first| (first..first + factor).map(|at: usize| brokers[at % brokers.len()]).collect();
-        Ok((existing..existing + count).map(starting_at).collect())
+        self.placer().place(&[], count as usize, factor as usize)
     }
 
     fn as_assigned(&self, topic: &NewTopic) -> Result<Vec<Replicas>, Refusal> {
@@ -221,7 +203,7 @@ impl Controller<'_> {
                     "Found multiple manual partition assignments for partition {index}"
                 )));
             }
-            by_index.insert(*index, self.check_replicas(brokers, factor)?);
+            by_index.insert(*index, self.check_new_replicas(*index, brokers, factor)?);
         }
         if !by_index.keys().copied().eq((0..).take(by_index.len())) {
             return Err(bad_assignment("partitions should be a consecutive 0-based integer sequence".into()));
@@ -229,8 +211,26 @@ impl Controller<'_> {
         Ok(by_index.into_values().collect())
     }
 
-    fn check_replicas(&self, brokers: &[BrokerId], factor: usize) -> Result<Replicas, Refusal> {
-        let unknown = brokers.iter().find(|broker| !self.view.image.brokers.contains_key(broker));
+    /// A new partition needs one replica that can lead.
+    fn check_new_replicas(
+        &self,
+        index: i32,
+        brokers: &[BrokerId],
+        factor: usize,
+    ) -> Result<Replicas, Refusal> {
+        self.check_replicas(brokers, factor)?;
+        if brokers.iter().all(|&broker| self.view.image.active(broker).is_none()) {
+            return Err(bad_assignment(format!(
+                "All brokers specified in the manual partition assignment for partition {index} are fenced or in \
+                 controlled shutdown."
+            )));
+        }
+        Ok(brokers.into())
+    }
+
+    pub(super) fn check_replicas(&self, brokers: &[BrokerId], factor: usize) -> Result<(), Refusal> {
+        let image = &self.view.image;
+        let unknown = brokers.iter().find(|&&broker| !is_known(image, broker) || image.is_leaving(broker));
         let fault = match (unknown, repeated(brokers).into_iter().min()) {
             _ if brokers.is_empty() => "an empty replica list".to_owned(),
             (Some(broker), _) => format!("broker {broker}, but no such broker is registered"),
@@ -240,13 +240,14 @@ impl Controller<'_> {
                  {factor} replica(s)",
                 brokers.len()
             ),
-            _ => return Ok(brokers.into()),
+            _ => return Ok(()),
         };
         Err(bad_assignment(format!("The manual partition assignment includes {fault}.")))
     }
 
     fn check_capacity(&self, partitions: usize) -> Result<(), Refusal> {
-        let limit = MAX_PARTITIONS_PER_BROKER * self.view.image.brokers.len();
+        let image = &self.view.image;
+        let limit = MAX_PARTITIONS_PER_BROKER * image.members.len().max(image.brokers.len());
         if partitions > limit {
             let why = format!(
                 "The cluster would have {partitions} partitions; the limit is {limit}. Delete some topics."
@@ -259,20 +260,9 @@ impl Controller<'_> {
     /// Writes partitions after those that `record` has, and then the record that makes them count.
     fn add_partitions(&mut self, topic: TopicId, mut record: TopicRecord, added: Vec<Replicas>) {
         for replicas in added {
-            let partition = Partition {
-                leader: replicas.first().copied(),
-                leader_epoch: LeaderEpoch(0),
-                partition_epoch: PartitionEpoch(0),
-                isr: replicas
-                    .iter()
-                    .map(|&broker| crate::Holder {
-                        broker,
-                        generation: self.view.image.brokers[&broker].generation,
-                    })
-                    .collect(),
-                replicas,
-                ..Partition::default()
-            };
+            let isr: Arc<[Holder]> = replicas.iter().filter_map(|&it| self.view.image.active(it)).collect();
+            let leader = isr.first().map(|first| first.broker);
+            let partition = Partition { leader, isr, replicas, ..Partition::default() };
             self.plan.put(Key::Partition(PartitionId { topic, index: record.partitions as i32 }), &partition);
             record.partitions += 1;
         }
@@ -321,14 +311,14 @@ impl Controller<'_> {
                 "Excessively large number of additional partitions per request.",
             ));
         }
-        let existing = image.partition_count() + added;
-        self.check_capacity(existing + more)?;
-        let factor = topic.partitions.first().map_or(1, |first| first.replicas.len());
+        self.check_capacity(image.partition_count() + added + more)?;
+        let factor = topic.partitions.first().map_or(1, |first| first.target().len());
         let replicas = match assignments {
-            None => self.place(existing, more, factor),
-            Some(given) if given.len() == more => {
-                given.iter().map(|it| self.check_replicas(it, factor)).collect()
-            }
+            None => self.placer().place(&topic.partitions, more, factor),
+            Some(given) if given.len() == more => (now as i32..)
+                .zip(given)
+                .map(|(index, it)| self.check_new_replicas(index, it, factor))
+                .collect(),
             Some(given) => Err(bad_assignment(format!(
                 "Attempted to add {more} additional partition(s), but only {} assignment(s) were specified.",
                 given.len()
@@ -350,7 +340,7 @@ impl Controller<'_> {
                 brokers: topic
                     .partitions
                     .iter()
-                    .flat_map(|partition| partition.replicas.iter().copied())
+                    .flat_map(|partition| partition.replicas.iter().chain(&*partition.former).copied())
                     .collect(),
             };
             self.plan.together([
@@ -366,19 +356,22 @@ impl Controller<'_> {
     /// Notes that `broker` holds nothing of these deleted topics any more.
     pub fn confirm_deletions(&mut self, broker: BrokerId, ids: impl IntoIterator<Item = TopicId>) {
         for deletion in ids.into_iter().filter_map(|id| self.view.image.deletions.get(&id)) {
-            let mut brokers = deletion.brokers.clone();
-            match (brokers.remove(&broker), brokers.is_empty()) {
-                (false, _) => {}
-                (true, true) => self.plan.delete(Key::Deletion(deletion.id)),
-                (true, false) => {
-                    let record = DeletionRecord {
-                        name: deletion.name.clone(),
-                        partitions: deletion.partitions,
-                        brokers,
-                    };
-                    self.plan.put(Key::Deletion(deletion.id), &record);
-                }
-            }
+            self.narrow_deletion(deletion, |awaited| awaited != broker);
+        }
+    }
+
+    /// Has a deletion wait only for the brokers that `keep` is true of.
+    pub(super) fn narrow_deletion(&mut self, deletion: &Deletion, keep: impl Fn(BrokerId) -> bool) {
+        let key = Key::Deletion(deletion.id);
+        if deletion.brokers.iter().all(|&broker| keep(broker)) || self.plan.writes(key) {
+            return;
+        }
+        let brokers: BTreeSet<_> = deletion.brokers.iter().copied().filter(|&broker| keep(broker)).collect();
+        if brokers.is_empty() {
+            self.plan.delete(key);
+        } else {
+            let (name, partitions) = (deletion.name.clone(), deletion.partitions);
+            self.plan.put(key, &DeletionRecord { name, partitions, brokers });
         }
     }
 }
