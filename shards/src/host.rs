@@ -1,9 +1,13 @@
 //! What the machine allows this process: CPUs and descriptors.
 
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 /// The CPUs in the calling thread's affinity mask, in order.
@@ -19,6 +23,12 @@ pub fn confine_to(cpus: &[usize]) -> io::Result<()> {
         mask.set(cpu)?;
     }
     Ok(sched_setaffinity(Pid::from_raw(0), &mask)?)
+}
+
+/// Has the kernel kill the process of `command` when the thread that spawns it ends, however it ends.
+pub fn die_with_this_thread(command: &mut Command) {
+    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
 }
 
 /// How a thread competes for a CPU that it shares.

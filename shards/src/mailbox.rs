@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_channel::{mpsc, oneshot};
 use futures_lite::{StreamExt, future};
@@ -27,8 +28,10 @@ impl<S> Clone for Shards<S> {
 
 impl<S: 'static> Shards<S> {
     /// Starts one shard for each entry of `cpus`, pinned to it. `state` runs first on each.
+    /// A shard that runs out of work polls for `spin` before it sleeps.
     pub fn start(
         cpus: &[usize],
+        spin: Duration,
         state: impl Fn(Rc<Peers<S>>) -> Rc<S> + Clone + Send + 'static,
     ) -> Result<Self, StartError> {
         runtime::probe_kernel()?;
@@ -36,7 +39,7 @@ impl<S: 'static> Shards<S> {
         let shards = Self { mailboxes: senders.into() };
         let start = |(index, mut mailbox): (usize, mpsc::UnboundedReceiver<Vec<Message<S>>>)| {
             let (id, shards, state) = (ShardId::new(index), shards.clone(), state.clone());
-            runtime::spawn(id, cpus[index], move || async move {
+            runtime::spawn(id, cpus[index], spin, move || async move {
                 let state = state(Peers::start(id, shards));
                 loop {
                     // One batch from each peer is a fair share of a turn.
@@ -204,7 +207,8 @@ pub(crate) mod tests {
 
     pub fn start(count: usize) -> Shards<State> {
         let cpus: Vec<_> = crate::host::allowed_cpus().unwrap().into_iter().cycle().take(count).collect();
-        Shards::start(&cpus, |peers| Rc::new(State { peers, seen: RefCell::default() })).unwrap()
+        Shards::start(&cpus, Duration::ZERO, |peers| Rc::new(State { peers, seen: RefCell::default() }))
+            .unwrap()
     }
 
     /// Runs `work` on a shard of its own.

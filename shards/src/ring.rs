@@ -20,6 +20,8 @@ use crate::{Budget, Permit, task};
 
 /// The most operations under way on one shard. Each takes two entries.
 const OPERATIONS: u32 = 32;
+/// The most kernel workers of one shard: for files, and for sockets, which seldom need one.
+const WORKERS: [u32; 2] = [16, 2];
 const BELL: u64 = u64::MAX;
 static BELL_BYTE: u8 = 0;
 
@@ -47,8 +49,10 @@ pub(crate) fn install(cpu: usize) -> io::Result<()> {
     let mut cpus: libc::cpu_set_t = unsafe { std::mem::zeroed() };
     // SAFETY: this only sets a bit; the shard is pinned to `cpu`, so that is within the set's size.
     unsafe { libc::CPU_SET(cpu, &mut cpus) };
-    // Kernels before 5.14 cannot confine the workers, and work without.
+    // Workers belong to the thread, so this covers glommio's rings too. Kernels before 5.14 cannot
+    // confine them, those before 5.15 cannot bound them, and both work without.
     drop(ring.submitter().register_iowq_aff(&cpus));
+    drop(ring.submitter().register_iowq_max_workers(&mut { WORKERS }));
 
     let (bell, ear) = UnixStream::pair()?;
     // SAFETY: `into_raw_fd` gives up the only owner of this open socket. Glommio's stream needs no
@@ -171,6 +175,17 @@ mod tests {
         });
         let metadata = file.metadata().unwrap();
         assert_eq!((metadata.len(), metadata.blocks() * 512 >= 1 << 20), (4, true));
+    }
+
+    #[test]
+    fn the_bound_on_workers_holds_for_every_ring_of_a_shard() {
+        let bound = on_shard(|| async {
+            // Zeros change nothing, and are replaced by the bounds in force.
+            let mut bound = [0; 2];
+            IoUring::new(2).unwrap().submitter().register_iowq_max_workers(&mut bound).unwrap();
+            bound
+        });
+        assert_eq!(bound, WORKERS);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use glommio::{LocalExecutor, LocalExecutorBuilder};
 use io_uring::{IoUring, Probe, opcode};
@@ -11,7 +12,7 @@ use crate::ShardId;
 use crate::host::Urgency;
 
 /// What glommio demands of `RLIMIT_MEMLOCK`.
-const MEMLOCK_BYTES: u64 = 512 << 10;
+pub const MEMLOCK_BYTES: u64 = 512 << 10;
 /// The least that glommio accepts. File data never passes through its registered buffers.
 const IO_MEMORY_BYTES: usize = 64 << 10;
 
@@ -41,13 +42,16 @@ pub(crate) fn probe_kernel() -> Result<(), StartError> {
     {
         return Err(StartError::Memlock(soft >> 10));
     }
+    probe_io_uring().map_err(StartError::NoIoUring)
+}
+
+/// Whether this process may use io_uring, and the kernel has all of it that shards need.
+pub fn probe_io_uring() -> io::Result<()> {
     let mut probe = Probe::new();
-    IoUring::new(2)
-        .and_then(|ring| ring.submitter().register_probe(&mut probe))
-        .map_err(StartError::NoIoUring)?;
+    IoUring::new(2)?.submitter().register_probe(&mut probe)?;
     // Tee is the operation that Linux 5.8 added.
     if !probe.is_supported(opcode::Tee::CODE) {
-        return Err(StartError::NoIoUring(io::Error::other("the kernel is too old")));
+        return Err(io::Error::other("the kernel is too old"));
     }
     Ok(())
 }
@@ -56,6 +60,7 @@ pub(crate) fn probe_kernel() -> Result<(), StartError> {
 pub(crate) fn spawn<F: Future<Output = ()>>(
     shard: ShardId,
     cpu: usize,
+    spin: Duration,
     main: impl FnOnce() -> F + Send + 'static,
 ) -> mpsc::Receiver<Result<(), StartError>> {
     let (started, outcome) = mpsc::channel();
@@ -63,7 +68,7 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
     let report = started.clone();
     let thread = std::thread::Builder::new().name(format!("shard-{shard}")).spawn(move || {
         let _guard = AbortOnPanic;
-        match executor(cpu) {
+        match executor(cpu, spin) {
             Err(cause) => drop(report.send(failed(cause))),
             Ok(executor) => executor.run(async {
                 Urgency::Prompt.adopt();
@@ -82,9 +87,13 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
     outcome
 }
 
-fn executor(cpu: usize) -> Result<LocalExecutor, String> {
+fn executor(cpu: usize, spin: Duration) -> Result<LocalExecutor, String> {
+    // Glommio pins the thread too, but only after its first allocations.
+    crate::host::confine_to(&[cpu]).map_err(|error| error.to_string())?;
+    crate::numa::allocate_locally();
     let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu)).io_memory(IO_MEMORY_BYTES);
-    builder.make().map_err(|error| error.to_string())
+    // The executor leaves spinning, like sleep, out of its `total_runtime`.
+    builder.spin_before_park(spin).make().map_err(|error| error.to_string())
 }
 
 /// A panic takes the executor down, and its partitions would hang while the process looked alive.
@@ -95,5 +104,35 @@ impl Drop for AbortOnPanic {
         if std::thread::panicking() {
             std::process::abort();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use futures_lite::future;
+    use nix::sys::resource::{UsageWho, getrusage};
+
+    use super::*;
+    use crate::{Shards, host, task};
+
+    /// How often a shard gives up its CPU over 20 short waits.
+    fn sleeps(spin: Duration) -> i64 {
+        let shards = Shards::start(&host::allowed_cpus().unwrap()[..1], spin, |_| Rc::new(())).unwrap();
+        future::block_on(shards.call(ShardId::new(0), |_| async {
+            let count = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
+            let before = count();
+            for _ in 0..20 {
+                task::sleep(Duration::from_millis(5)).await;
+            }
+            count() - before
+        }))
+    }
+
+    #[test]
+    fn a_shard_sleeps_only_once_it_has_spun() {
+        let (eager, spinning) = (sleeps(Duration::ZERO), sleeps(Duration::from_millis(100)));
+        assert!(eager >= 10 && spinning < 10, "{eager} and {spinning}");
     }
 }

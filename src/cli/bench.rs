@@ -13,7 +13,7 @@ use shardlog_wire::Compression;
 
 use super::args::{Pair, pair};
 
-const MAX_BATCH_BYTES: u64 = 100 << 20;
+pub(super) const MAX_BATCH_BYTES: u64 = 100 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -264,15 +264,15 @@ impl From<FetchArgs> for Fetch {
     }
 }
 
-fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+pub(super) fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=most)
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+pub(super) fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("give a number from 0.001 to 1e9")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     positive(text).map(Duration::from_secs_f64)
 }
 

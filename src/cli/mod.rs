@@ -10,6 +10,7 @@ mod output;
 mod produce;
 mod serve;
 mod topic;
+mod tune;
 
 use std::io::{self, Write};
 
@@ -47,6 +48,8 @@ enum Command {
     Log(log::Log),
     /// Load any Kafka broker, and measure it
     Bench(bench::Bench),
+    /// Check and tune this machine, and find the best settings for a workload
+    Tune(tune::Tune),
     /// Print a shell's completion script
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
@@ -63,6 +66,7 @@ impl Cli {
             Command::Config(config) => config.run(),
             Command::Log(log) => log.run(),
             Command::Bench(bench) => bench.run(),
+            Command::Tune(tune) => tune.run(),
             Command::Completions { shell } => print_completions(shell),
         };
         match outcome {

@@ -28,4 +28,5 @@ mod shortages;
 mod start_up;
 mod timestamps;
 mod topics;
+mod tune;
 mod versions;

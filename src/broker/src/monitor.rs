@@ -22,6 +22,7 @@ const SHARD_PATIENCE: Duration = Duration::from_secs(5);
 type ShardMetric = (&'static str, &'static str, fn(&ShardStats) -> u64);
 
 const SHARD_GAUGES: &[ShardMetric] = &[
+    ("numa_node", "The NUMA node of its CPU and memory", |it| it.numa_node),
     ("partitions", "Partitions served", |it| it.partitions),
     ("offline_partitions", "Partitions whose logs cannot be used", |it| it.offline_partitions),
     ("led_partitions", "Partitions led", |it| it.led_partitions),

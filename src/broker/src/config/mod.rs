@@ -16,8 +16,9 @@ use std::{fs, io};
 
 pub use listeners::{Address, Listener};
 pub use replication::ReplicationConfig;
-use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings, split_list};
+use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings};
 use shardlog_cluster::{Image, Settings, Topic, TopicConfig};
+use shardlog_shards::topology::CpuChoice;
 use shardlog_wire::BrokerId;
 use source::Source;
 
@@ -48,9 +49,9 @@ pub struct Config {
     /// The name of one of `listeners`.
     pub inter_broker_listener: String,
     pub http_listener: Option<Address>,
-    /// In the order given; `None` is the affinity mask.
-    pub shard_cpus: Option<Vec<usize>>,
+    pub shard_cpus: CpuChoice,
     pub shard_count: Option<usize>,
+    pub shard_spin: Duration,
 
     pub socket_listen_backlog: u32,
     pub socket_request_max_bytes: usize,
@@ -136,6 +137,7 @@ impl Config {
             http_listener: listeners::http(&source)?,
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
+            shard_spin: Duration::from_micros(source.number("shard.spin.us")),
             socket_listen_backlog: source.number("socket.listen.backlog.size"),
             socket_request_max_bytes: source.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: source.positive("socket.send.buffer.bytes"),
@@ -218,17 +220,9 @@ fn log_dirs(source: &Source) -> Result<Vec<PathBuf>, InvalidConfig> {
     if dirs.is_empty() { Err(source.invalid(key, "name at least one directory")) } else { Ok(dirs) }
 }
 
-fn shard_cpus(source: &Source) -> Result<Option<Vec<usize>>, InvalidConfig> {
-    let Some(text) = source.text("shard.cpus") else { return Ok(None) };
-    let mut cpus = indexmap::IndexSet::new();
-    for range in split_list(text) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        match (first.trim().parse::<u16>(), last.trim().parse::<u16>()) {
-            (Ok(first), Ok(last)) if first <= last => cpus.extend((first..=last).map(usize::from)),
-            _ => return Err(source.invalid("shard.cpus", "write a list of CPU numbers, such as 0-3,8")),
-        }
-    }
-    Ok(Some(cpus.into_iter().collect()))
+fn shard_cpus(source: &Source) -> Result<CpuChoice, InvalidConfig> {
+    let choice = source.text("shard.cpus").map_or(Some(CpuChoice::Allowed), CpuChoice::parse);
+    choice.ok_or_else(|| source.invalid("shard.cpus", "write a list of CPU numbers, such as 0-3,8, or auto"))
 }
 
 fn groups(source: &Source) -> Result<GroupsConfig, InvalidConfig> {

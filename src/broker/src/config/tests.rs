@@ -52,7 +52,7 @@ fn other_spellings_are_understood() {
     );
     assert_eq!((config.node_id, &config.log_dirs), (BrokerId(0), &vec!["a".into(), "b".into()]));
     assert_eq!(listeners(&config), ["IN [::1]:0 [::1]:0", "OUT 0.0.0.0:2 :2"]);
-    assert_eq!(config.shard_cpus, Some(vec![4, 5, 6, 0]));
+    assert_eq!(config.shard_cpus, CpuChoice::List(vec![4, 5, 6, 0]));
     assert_eq!((config.http_listener, config.connections_max_idle), (None, None));
 }
 
@@ -65,6 +65,8 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("log.dirs=", "log.dirs: name at least one directory"),
         ("shard.count=0", "shard.count: Value must be at least 1"),
         ("shard.cpus=3-1", "shard.cpus: write a list"),
+        ("shard.cpus=,", "shard.cpus: write a list"),
+        ("shard.spin.us=-1", "shard.spin.us: Value must be at least 0"),
         ("log.io.mode=direct", "log.io.mode can only be buffered"),
         ("http.listener=9644", "http.listener: write host:port"),
         ("listeners=localhost:9092", "listeners: write NAME://host:port"),

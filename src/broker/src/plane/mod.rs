@@ -22,6 +22,7 @@ use log_dirs::LogDirs;
 pub(crate) use log_dirs::Opened;
 pub(crate) use resources::Resources;
 use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing};
+use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};
 use shardlog_shards::{ShardId, Shards, StartError, host};
 use shardlog_wire::ErrorCode;
 use throttle::Throttle;
@@ -35,8 +36,8 @@ use crate::shard::{Shard, ShardStats};
 pub enum PlaneError {
     #[error(transparent)]
     Shards(#[from] StartError),
-    #[error("shard.cpus names CPU {cpu}, but this process may use only {allowed:?}; choose among those")]
-    Cpu { cpu: usize, allowed: Vec<usize> },
+    #[error("shard.cpus {0}")]
+    Cpu(#[from] ForbiddenCpu),
     #[error(
         "the limit on open files is {found}, and {shards} shards need {needed}; raise it with `ulimit -n` or LimitNOFILE="
     )]
@@ -60,17 +61,14 @@ pub struct DataPlane {
 impl DataPlane {
     /// Starts the shards, with no partitions. The data directories must exist and be locked.
     pub fn start(config: Arc<Config>, controller: ControllerHandle) -> Result<Self, PlaneError> {
-        let allowed = host::allowed_cpus()?;
-        let chosen = config.shard_cpus.clone().unwrap_or_else(|| allowed.clone());
-        if let Some(&cpu) = chosen.iter().find(|cpu| !allowed.contains(cpu)) {
-            return Err(PlaneError::Cpu { cpu, allowed });
-        }
+        let (topology, seat) = (Topology::read(&Root::this_machine()), config.node_id.0 as usize);
+        let chosen = topology.choose(&config.shard_cpus, &host::allowed_cpus()?, seat)?;
         let cpus: Vec<_> =
             chosen.iter().copied().cycle().take(config.shard_count.unwrap_or(chosen.len())).collect();
         let resources = Arc::new(Resources::new(config, controller, &chosen, cpus.len())?);
         let log_dirs = LogDirs::survey(resources.clone())?;
         let view = Arc::new(View::empty(&resources.config));
-        let shards = Shards::start(&cpus, {
+        let shards = Shards::start(&cpus, resources.config.shard_spin, {
             let (resources, view) = (resources.clone(), view.clone());
             move |peers| Shard::start(peers, resources.clone(), view.clone())
         })?;

@@ -7,6 +7,7 @@ use super::Shard;
 /// The first few are levels; the rest only grow.
 #[derive(Clone, Debug, Default)]
 pub struct ShardStats {
+    pub numa_node: u64,
     pub partitions: u64,
     pub offline_partitions: u64,
     pub led_partitions: u64,
@@ -45,6 +46,7 @@ pub struct ShardStats {
 impl Shard {
     pub fn stats(&self) -> ShardStats {
         let mut stats = ShardStats {
+            numa_node: shardlog_shards::numa::current_node() as u64,
             partitions: self.replicas.borrow().len() as u64,
             offline_partitions: self.offline.borrow().len() as u64,
             connections: self.resources.connections_on[self.id().index()].load(Ordering::Relaxed) as u64,

@@ -108,7 +108,9 @@ static LISTED: &[BrokerKey] = &[
     fixed(Key::optional("shard.count", Int,
         "The number of shards; by default one for each CPU.").rule(Rule::Between(1, 1024))),
     fixed(Key::optional("shard.cpus", String,
-        "The CPUs that shards are pinned to, such as 0-3,8; by default all that the process may use.")),
+        "The CPUs that shards are pinned to, such as 0-3,8, or `auto`; by default all that the process may use.")),
+    fixed(Key::new("shard.spin.us", Int, "0",
+        "How many microseconds a shard polls for more work before it sleeps.").rule(Rule::Between(0, 1_000_000))),
     // Kafka's.
     fixed(Key::optional("advertised.listeners", List,
         "The addresses that clients are told to use, by listener name.")),
