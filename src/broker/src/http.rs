@@ -54,6 +54,7 @@ async fn ready(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
     match monitor.phase() {
         Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
         Phase::Ready => (StatusCode::OK, "ready\n"),
+        Phase::Fenced => (StatusCode::SERVICE_UNAVAILABLE, "fenced\n"),
         Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
     }
 }

@@ -6,10 +6,13 @@ mod connection;
 mod data_dir;
 mod groups;
 mod http;
+mod joining;
 mod listen;
+mod migrate;
 mod monitor;
 mod plane;
 mod serve;
 mod shard;
 
+pub use migrate::{MigrateError, Migrated, migrate};
 pub use serve::{Ready, ServeError, serve};

@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use shardlog_cluster::Image;
+use shardlog_cluster::{ControllerHandle, Health, Image, Partition};
 
 use crate::plane::DataPlane;
 use crate::shard::ShardStats;
@@ -60,6 +60,8 @@ pub enum Phase {
     #[default]
     Starting,
     Ready,
+    /// The cluster has given this broker's partitions to others.
+    Fenced,
     Stopping,
 }
 
@@ -68,6 +70,7 @@ struct State {
     phase: Phase,
     image: Arc<Image>,
     plane: Option<Arc<DataPlane>>,
+    controller: Option<ControllerHandle>,
 }
 
 pub struct Monitor {
@@ -87,23 +90,31 @@ impl Monitor {
     }
 
     pub fn phase(&self) -> Phase {
-        self.state().phase
+        match &*self.state() {
+            State { phase: Phase::Ready, controller: Some(it), .. } if it.health().is_fenced => Phase::Fenced,
+            state => state.phase,
+        }
     }
 
-    pub fn set_phase(&self, phase: Phase) {
-        self.state().phase = phase;
+    pub fn set_ready(&self, plane: Arc<DataPlane>, controller: ControllerHandle) {
+        let mut state = self.state();
+        (state.plane, state.controller) = (Some(plane), Some(controller));
+        if state.phase == Phase::Starting {
+            state.phase = Phase::Ready;
+        }
+    }
+
+    pub fn set_stopping(&self) {
+        self.state().phase = Phase::Stopping;
     }
 
     pub fn set_image(&self, image: Arc<Image>) {
         self.state().image = image;
     }
 
-    pub fn set_plane(&self, plane: Arc<DataPlane>) {
-        self.state().plane = Some(plane);
-    }
-
     pub async fn scrape(&self) -> Registry {
-        let State { phase, image, plane } = self.state().clone();
+        let phase = self.phase();
+        let State { image, plane, controller, .. } = self.state().clone();
         let mut registry = Registry::default();
         self.add_process(registry.sub_registry_with_prefix("process"));
 
@@ -114,6 +125,7 @@ impl Monitor {
         own.register("ready", "1 while requests are served", gauge(usize::from(phase == Phase::Ready)));
         own.register("topics", "Topics in the cluster", gauge(image.topics().len()));
         own.register("partitions", "Partitions in the cluster", gauge(image.partition_count()));
+        add_cluster(own, &image, controller.map(|it| it.health()).unwrap_or_default());
         let group_bytes = plane.as_ref().map_or(0, |plane| plane.group_memory_bytes());
         own.register(
             "group_coordinator_bytes",
@@ -147,6 +159,40 @@ impl Monitor {
             registry.register("max_fds", "The limit on open file descriptors", gauge(limit as usize));
         }
     }
+}
+
+fn add_cluster(registry: &mut Registry, image: &Image, health: Health) {
+    let count = |is_counted: fn(&Partition) -> bool| {
+        image.topics().flat_map(|topic| &topic.partitions).filter(|partition| is_counted(partition)).count()
+    };
+    for (name, help, value) in [
+        ("brokers", "Registered brokers", image.brokers.len()),
+        ("registered", "1 while this broker is registered", health.is_registered.into()),
+        ("controller", "1 while this broker is the controller", health.is_controller.into()),
+        ("store_reachable", "1 while the metadata store answers", health.reaches_store.into()),
+        (
+            "leaderless_partitions",
+            "Partitions in the cluster with no leader",
+            count(|it| it.leader.is_none()),
+        ),
+        (
+            "under_replicated_partitions",
+            "Partitions in the cluster with fewer replicas in sync than they should have",
+            count(|it| it.isr.len() < it.min_isr(usize::MAX)),
+        ),
+        (
+            "reassigning_partitions",
+            "Partitions in the cluster that are moving",
+            count(|it| it.reassignment.is_some()),
+        ),
+    ] {
+        registry.register(name, help, gauge(value));
+    }
+    registry.register(
+        "leases_lost",
+        "Times that this broker lost its registration",
+        ConstCounter::new(health.leases_lost),
+    );
 }
 
 fn add_shards(registry: &mut Registry, shards: &[ShardStats]) {

@@ -3,19 +3,21 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use futures_util::future::join_all;
-use shardlog_cluster::store::{EmbeddedStore, StoreError};
-use shardlog_cluster::{ControllerService, Endpoint, Image, Policy, Registration};
+use shardlog_cluster::store::{EmbeddedStore, EtcdStore, Store, StoreError};
+use shardlog_cluster::{ControllerService, Generation, Image, Plane, ServiceError};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Address, Config, one_line};
-use crate::data_dir::{DataDirError, DataDirs};
+use crate::data_dir::{DataDirError, DataDirs, Metadata};
 use crate::http;
+use crate::joining::{self, Served};
 use crate::listen::{Acceptor, BindError, SocketOptions};
-use crate::monitor::{Monitor, Phase};
+use crate::monitor::Monitor;
 use crate::plane::{DataPlane, PlaneError};
 
 const HTTP_OPTIONS: SocketOptions =
@@ -27,13 +29,15 @@ const HTTP_OPTIONS: SocketOptions =
 pub struct ServeError(Cause);
 
 #[derive(Debug, thiserror::Error)]
-enum Cause {
+pub(crate) enum Cause {
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error("the metadata store {} cannot be used: {cause}; check the disk, or restore the file", path.display())]
     Store { path: PathBuf, cause: StoreError },
+    #[error(transparent)]
+    Service(#[from] ServiceError),
     #[error(transparent)]
     Plane(#[from] PlaneError),
     #[error("the control thread cannot start: {0}; check the limit on open files (`ulimit -n`)")]
@@ -67,7 +71,7 @@ pub fn serve(config: Config, on_ready: impl FnOnce(&Ready)) -> Result<(), ServeE
 }
 
 async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), Cause> {
-    let mut stop = Box::pin(stop_signal().map_err(Cause::Control)?);
+    let stop = stop_signal().map_err(Cause::Control)?;
     // Ports come first: if one is taken nothing has been touched, and clients queue while logs are opened.
     let options = SocketOptions {
         backlog: config.socket_listen_backlog,
@@ -88,51 +92,103 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
         address
     });
 
+    let cluster = &config.cluster;
+    let metadata = if cluster.etcd_endpoints.is_empty() { Metadata::Embedded } else { Metadata::Etcd };
     // The locks must last as long as the process: after an error, shards may still be writing.
-    let mut dirs = std::mem::ManuallyDrop::new(DataDirs::open(&config.log_dirs, config.node_id)?);
-    let mut controller = join_cluster(&config, &mut dirs, &listeners).await?;
-    let plane = Arc::new(DataPlane::start(config.clone(), controller.handle())?);
-    let apply = async |image: Arc<Image>| {
-        plane
-            .apply(
-                image.clone(),
-                image.brokers.get(&config.node_id).map(|it| shardlog_cluster::Standing {
-                    broker: it.id,
-                    epoch: it.epoch,
-                    generation: it.generation,
-                }),
-            )
-            .await
-            .map(|()| monitor.set_image(image))
-    };
-    let image = controller.image();
-    tokio::select! {
-        opened = apply(image.clone()) => opened?,
-        // Recovery may take long, and can be begun again from any point.
-        () = &mut stop => return Ok(()),
+    let dirs = Box::leak(Box::new(DataDirs::open(&config.log_dirs, config.node_id, metadata)?));
+    let path = dirs.store_path();
+    let node = Node { config: config.clone(), listeners, http, monitor, dirs, metadata };
+    if metadata == Metadata::Etcd {
+        return node
+            .run(EtcdStore::new(cluster.etcd_endpoints.clone(), &cluster.etcd_prefix), stop, on_ready)
+            .await;
     }
+    let store = EmbeddedStore::open(&path).map_err(ServiceError::Store);
+    async { node.run(store?, stop, on_ready).await }.await.map_err(|cause| match cause {
+        Cause::Service(ServiceError::Store(cause)) => Cause::Store { path, cause },
+        other => other,
+    })
+}
 
-    monitor.set_plane(plane.clone());
-    monitor.set_phase(Phase::Ready);
-    on_ready(&Ready {
-        config: &config,
-        image: &image,
-        listeners: &listeners,
-        http,
-        shard_cpus: plane.shard_cpus(),
-    });
-    let served = tokio::select! {
-        served = controller.run(apply, stop) => served,
-        _ = join_all(listeners.iter().enumerate().map(|(index, it)| accept(it, index, &plane))) => Ok(()),
-    };
+/// A broker that has its ports and its directories.
+struct Node {
+    config: Arc<Config>,
+    listeners: Vec<Acceptor>,
+    http: Option<Address>,
+    monitor: Arc<Monitor>,
+    dirs: &'static mut DataDirs,
+    metadata: Metadata,
+}
 
-    monitor.set_phase(Phase::Stopping);
-    // From here on connections are refused, and so are requests to the controller, which shards may await.
-    drop((listeners, controller));
-    let stopped = plane.stop().await;
-    served.and(stopped)?;
-    tracing::info!("stopped");
-    Ok(())
+impl Node {
+    async fn run(
+        self,
+        store: impl Store,
+        stop: impl Future<Output = ()>,
+        on_ready: impl FnOnce(&Ready),
+    ) -> Result<(), Cause> {
+        let Node { config, listeners, http, monitor, dirs, metadata } = self;
+        let (mut stop, etcd) = (pin!(stop), store.etcd().cloned());
+        let admitted = async {
+            let (policy, options) = (joining::policy(&config), joining::options(&config, dirs));
+            let mut service = ControllerService::open(store, policy, options).await?;
+            dirs.check_cluster(&service.image().cluster_id)?;
+            let etcd =
+                etcd.map(|etcd| dirs.check_writes(etcd.writes()).map(|seen| (etcd, seen))).transpose()?;
+            service.prepare().await?;
+            dirs.claim(&service.image().cluster_id, metadata)?;
+            Ok::<_, Cause>((service, etcd))
+        };
+        let (mut service, etcd) = tokio::select! {
+            admitted = admitted => admitted?,
+            () = &mut stop => return Ok(()),
+        };
+
+        let controller = service.handle();
+        let plane = Arc::new(DataPlane::start(config.clone(), controller.clone())?);
+        let (served, last_run) = (Served { plane: &plane, monitor: &monitor, etcd }, dirs.take_clean_stop()?);
+        tokio::select! {
+            opened = served.apply(service.image(), None) => opened?,
+            // Recovery may take long, and can be begun again from any point.
+            () = &mut stop => return Ok(()),
+        }
+        let generation = last_run
+            .filter(|_| !plane.found_logs_lost())
+            .unwrap_or_else(|| Generation::new(dirs.disk_id(), joining::random()));
+        let registration = joining::registration(&config, &listeners, plane.shard_cpus().len(), generation);
+
+        let serve_clients = async {
+            let image = controller.joined().await;
+            monitor.set_ready(plane.clone(), controller.clone());
+            on_ready(&Ready {
+                config: &config,
+                image: &image,
+                listeners: &listeners,
+                http,
+                shard_cpus: plane.shard_cpus(),
+            });
+            join_all(listeners.iter().enumerate().map(|(index, it)| accept(it, index, &plane))).await
+        };
+        let stop = async {
+            stop.await;
+            monitor.set_stopping();
+        };
+        let outcome = tokio::select! {
+            outcome = service.run(registration, &served, stop) => outcome,
+            _ = serve_clients => Ok(()),
+        };
+
+        monitor.set_stopping();
+        drop(listeners);
+        let outcome = outcome.and(plane.stop().await.map_err(Cause::Plane));
+        if outcome.is_ok()
+            && let Err(error) = dirs.mark_clean_stop(generation)
+        {
+            tracing::warn!("the next start will take this stop for a crash: {}", one_line(&error));
+        }
+        service.leave().await;
+        outcome.inspect(|()| tracing::info!("stopped"))
+    }
 }
 
 /// Signals are caught from this call on, however late the future is polled.
@@ -144,45 +200,6 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
-}
-
-async fn join_cluster(
-    config: &Config,
-    dirs: &mut DataDirs,
-    listeners: &[Acceptor],
-) -> Result<ControllerService<EmbeddedStore>, Cause> {
-    let path = dirs.store_path();
-    let unusable = |cause| Cause::Store { path: path.clone(), cause };
-    let policy = Policy {
-        node_id: config.node_id,
-        default_partitions: config.num_partitions,
-        default_replication_factor: config.default_replication_factor,
-        offsets_replication_factor: config.groups.offsets_topic_replication_factor,
-        settings: config.settings.clone(),
-    };
-    let store = EmbeddedStore::open(&path).map_err(unusable)?;
-    let mut controller = ControllerService::open(store, policy).await.map_err(unusable)?;
-    dirs.check_cluster(&controller.image().cluster_id)?;
-    controller.join(&registration(config, listeners)).await.map_err(unusable)?;
-    dirs.claim(&controller.image().cluster_id)?;
-    Ok(controller)
-}
-
-fn registration(config: &Config, listeners: &[Acceptor]) -> Registration {
-    let endpoints = config.listeners.iter().zip(listeners).map(|(listener, bound)| {
-        let Address { mut host, port } = listener.advertised.clone();
-        if host.is_empty() {
-            host =
-                nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into());
-        }
-        (listener.name.clone(), Endpoint { host, port: if port == 0 { bound.address.port } else { port } })
-    });
-    Registration {
-        incarnation: fastrand::u64(..),
-        rack: config.rack.clone(),
-        endpoints: endpoints.collect(),
-        ..Registration::default()
-    }
 }
 
 async fn accept(acceptor: &Acceptor, listener: usize, plane: &DataPlane) -> Infallible {
@@ -215,6 +232,14 @@ impl fmt::Display for Ready<'_> {
         }
         if let Some(http) = &self.http {
             writeln!(f, "  http      http://{http}/metrics")?;
+        }
+        if let endpoints @ [_, ..] = &config.cluster.etcd_endpoints[..] {
+            writeln!(
+                f,
+                "  etcd      {}, under {}",
+                endpoints.join(","),
+                config.cluster.etcd_prefix.escape_debug()
+            )?;
         }
         let cpus: indexmap::IndexSet<_> = self.shard_cpus.iter().map(usize::to_string).collect();
         writeln!(f, "  shards    {}, on CPUs {}", self.shard_cpus.len(), Vec::from_iter(cpus).join(","))?;

@@ -24,4 +24,4 @@ pub use image::{
 };
 pub use record::Registration;
 pub use reports::{IsrProposal, LogEnd, Standing};
-pub use service::{ControllerHandle, ControllerService, Mode};
+pub use service::{ControllerHandle, ControllerService, Health, Mode, Options, Plane, ServiceError};

@@ -83,7 +83,7 @@ impl Context {
             settings: settings.map(|(key, value)| (key.to_owned(), Some(value))).into(),
             ..NewTopic::named(OFFSETS_TOPIC)
         };
-        match self.controller.create_topics(vec![topic], Mode::Commit).await.pop() {
+        match self.controller.briefly().create_topics(vec![topic], Mode::Commit).await.pop() {
             Some(Err(refusal)) if refusal.code != ErrorCode::TopicAlreadyExists => Err(refusal),
             _ => Ok(()),
         }

@@ -107,7 +107,8 @@ async fn create_missing(cx: &Context, names: &IndexSet<TopicName>) {
     let ordinary = missing().filter(|name| !is_internal_topic(name) && check_topic_name(name).is_ok());
     let at_once = MAX_PARTITIONS_PER_REQUEST / cx.config.num_partitions as usize;
     let topics = ordinary.take(at_once).map(NewTopic::named).collect();
-    for refusal in cx.controller.create_topics(topics, Mode::Commit).await.into_iter().filter_map(Result::err)
+    for refusal in
+        cx.controller.briefly().create_topics(topics, Mode::Commit).await.into_iter().filter_map(Result::err)
     {
         tracing::debug!("a topic was not auto-created: {refusal}");
     }

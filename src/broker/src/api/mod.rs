@@ -18,6 +18,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod envelope;
 pub(crate) mod fetch;
 mod find_coordinator;
 mod group_fields;
@@ -67,6 +68,9 @@ macro_rules! apis {
                 $(ApiKey::$api if $versions.contains(&head.version) => {
                     head.put_response(out, &$module::handle(cx, guard::decode(message, head.version)?).await)
                 })*
+                ApiKey::Envelope if head.version == 0 && !cx.config.cluster.etcd_endpoints.is_empty() => {
+                    head.put_response(out, &envelope::handle(cx, guard::decode(message, head.version)?).await)
+                }
                 ApiKey::ApiVersions => ResponseHead { version: 0, ..head }.put_response(out, &api_versions::too_new()),
                 _ => Err(unsupported(head)),
             }

@@ -26,7 +26,7 @@ pub struct Listener {
 }
 
 impl Address {
-    fn parse(text: &str) -> Option<Address> {
+    pub(super) fn parse(text: &str) -> Option<Address> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let is_host =

@@ -2,6 +2,7 @@
 //!
 //! The keys themselves are defined in `shardlog_cluster::config`, since the controller checks them too.
 
+mod cluster;
 mod listeners;
 pub(crate) mod properties;
 mod replication;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+pub use cluster::ClusterConfig;
 pub use listeners::{Address, Listener};
 pub use replication::ReplicationConfig;
 use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings};
@@ -82,6 +84,7 @@ pub struct Config {
     pub groups: GroupsConfig,
     pub session_timeout: Duration,
     pub replication: ReplicationConfig,
+    pub cluster: ClusterConfig,
 
     /// The file and the overrides, as given.
     pub settings: Settings,
@@ -160,8 +163,9 @@ impl Config {
             num_partitions: source.number("num.partitions"),
             default_replication_factor: source.number("default.replication.factor"),
             groups: groups(&source)?,
-            session_timeout: Duration::from_secs(2),
             replication: ReplicationConfig::read(&source)?,
+            session_timeout: source.millis("broker.session.timeout.ms"),
+            cluster: cluster::read(&source)?,
             settings: settings.clone(),
         })
     }

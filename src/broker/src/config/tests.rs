@@ -45,6 +45,13 @@ fn a_single_node_kraft_file_works_and_its_idle_keys_are_named() {
 }
 
 #[test]
+fn a_kraft_cluster_file_works_once_it_names_an_etcd() {
+    let config = config("controller.quorum.voters=1@a:1,2@b:1\netcd.endpoints=a:2379, http://[::1]:2379/");
+    assert_eq!(config.cluster.etcd_endpoints, ["http://a:2379", "http://[::1]:2379"]);
+    assert_eq!(config.ignored_keys(), ["controller.quorum.voters"]);
+}
+
+#[test]
 fn other_spellings_are_understood() {
     let config = config(
         "broker.id=0\nlog.dir=a, b,\nshard.cpus=4-6, 0,5\nhttp.listener=off\nconnections.max.idle.ms=-1
@@ -79,7 +86,11 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("inter.broker.listener.name=X", "give the name of one of listeners"),
         ("authorizer.class.name=Acl", "authorizer.class.name is a security setting"),
         ("security.inter.broker.protocol=SSL", "is a security setting"),
-        ("etcd.endpoints=h:2379", "etcd.endpoints describes a cluster"),
+        ("etcd.endpoints=h", "etcd.endpoints: write a list of http://host:port"),
+        ("etcd.endpoints=https://h:2379", "no TLS"),
+        ("etcd.endpoints=http://me:secret@h:2379", "etcd.endpoints has a login"),
+        ("etcd.prefix=", "etcd.prefix: give the cluster's keys a place"),
+        ("broker.session.timeout.ms=500", "at least 2000"),
         ("zookeeper.connect=h:2181", "zookeeper.connect describes a cluster"),
         ("controller.quorum.voters=1@a:1,2@b:1", "controller.quorum.voters describes a cluster"),
         ("process.roles=controller", "describes a KRaft controller"),

@@ -5,12 +5,13 @@ use shardlog_cluster::Settings;
 use shardlog_cluster::config::{InvalidConfig, broker_key, is_security_key, split_list};
 
 pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
-    const ONE_NODE: &str = "describes a cluster, but shardlog runs as a single node; remove it to run one";
+    const ONE_NODE: &str = "describes a cluster, which shardlog forms through etcd; set etcd.endpoints, or remove it to run a single node";
+    let is_alone = settings.get("etcd.endpoints").is_none_or(|list| list.is_empty());
     for (name, value) in settings.iter().filter(|(_, value)| !value.is_empty()) {
         let why = match name.as_str() {
-            "etcd.endpoints" | "zookeeper.connect" => ONE_NODE,
+            "zookeeper.connect" if is_alone => ONE_NODE,
             "controller.quorum.voters" | "controller.quorum.bootstrap.servers"
-                if split_list(value).count() > 1 =>
+                if is_alone && split_list(value).count() > 1 =>
             {
                 ONE_NODE
             }

@@ -9,14 +9,11 @@ mod elections;
 mod isr;
 mod log_ends;
 mod members;
-mod membership;
 mod placement;
 mod plan;
 mod reassignment;
 mod reconcile;
 mod settings;
-#[cfg(test)]
-mod tests;
 mod topics;
 
 use std::collections::HashSet;

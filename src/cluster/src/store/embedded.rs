@@ -3,7 +3,6 @@
 use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use redb::{Database, Durability, ReadableDatabase, ReadableTable, Table, TableDefinition};
 use tokio::sync::mpsc;
@@ -139,11 +138,6 @@ impl Store for EmbeddedStore {
         })
         .await
     }
-
-    /// Only one process can have the file open, so one lease is as good as another.
-    async fn lease(&self, _ttl: Duration) -> Result<Lease, StoreError> {
-        Ok(Lease(1))
-    }
 }
 
 fn revision(counter: &impl ReadableTable<(), i64>) -> Result<Revision, StoreError> {
@@ -275,7 +269,7 @@ mod tests {
     #[tokio::test]
     async fn after_a_crash_commits_are_there_and_leased_keys_are_gone() {
         let (dir, store) = fresh();
-        let lease = store.lease(Duration::ZERO).await.ok();
+        let lease = Some(Lease(1));
         store.commit(vec![txn([put("kept", None), put("leased", lease)])]).await.unwrap();
         // A copy taken while the file is open is what `kill -9` leaves.
         std::fs::copy(dir.path().join("store"), dir.path().join("crashed")).unwrap();

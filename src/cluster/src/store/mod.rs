@@ -5,11 +5,16 @@
 //! same controller runs over either.
 
 mod embedded;
+mod etcd;
+mod migration;
 
 use std::future::Future;
-use std::time::Duration;
 
 pub use embedded::EmbeddedStore;
+pub use etcd::EtcdStore;
+pub(crate) use etcd::Leases;
+pub(crate) use migration::MIGRATION_KEY;
+pub use migration::{Destination, Migration};
 use tokio::sync::mpsc;
 
 use crate::Revision;
@@ -28,6 +33,16 @@ pub enum StoreError {
     #[error("the value of {key} cannot be read: {cause}")]
     Unreadable { key: String, cause: String },
     /// A write that fails so may or may not have happened.
+    #[error("etcd cannot be reached at {0}")]
+    Unavailable(String),
+    #[error(
+        "etcd has been emptied, or restored to an older state: it has had {found} writes under etcd.prefix, and this \
+         broker has seen {seen}; bring back etcd's latest data (no log was touched)"
+    )]
+    Rewound { found: i64, seen: i64 },
+    #[error("the store no longer holds cluster {cluster}; bring back its latest data (no log was touched)")]
+    Replaced { cluster: String },
+    /// A fault of the embedded store, which leaves the same doubt.
     #[error("{0}")]
     Failed(Box<dyn std::error::Error + Send + Sync>),
 }
@@ -96,6 +111,8 @@ pub trait Store {
     /// On failure, or if the future is dropped, any number of them from the first may have happened.
     fn commit(&self, txns: Vec<Txn>) -> impl Future<Output = Result<Revision, StoreError>> + Send;
 
-    /// A lease that lasts while this process does, and at most `ttl` longer.
-    fn lease(&self, ttl: Duration) -> impl Future<Output = Result<Lease, StoreError>> + Send;
+    /// The etcd behind it, if other brokers share it. If not, leased keys last while this process does.
+    fn etcd(&self) -> Option<&EtcdStore> {
+        None
+    }
 }

@@ -1,0 +1,95 @@
+//! Copies a single node's store into an empty etcd prefix.
+//!
+//! The prefix is first reserved, which keeps brokers from founding a cluster there. The cluster's id is written
+//! last, so until then the copy counts for nothing and can be made again.
+
+use super::etcd::WRITES_KEY;
+use super::{
+    EmbeddedStore, Entry, EtcdStore, Event, Guard, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Store, StoreError, Txn,
+};
+use crate::record::Key;
+use crate::view::View;
+use crate::{Image, Revision};
+
+/// Holds the id of the cluster that is being copied.
+pub(crate) const MIGRATION_KEY: &str = "migration";
+
+/// What an etcd prefix holds, to a node that is to move there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    /// Nothing, or a part of the node's store.
+    Reserved,
+    /// The node's cluster.
+    Arrived,
+    /// Anything else.
+    Occupied,
+}
+
+/// The contents of a store that nobody writes to.
+pub struct Migration {
+    entries: Vec<Entry>,
+    /// The stored form of the cluster's id.
+    cluster: Vec<u8>,
+    pub image: Image,
+}
+
+async fn entries_of(store: &impl Store) -> Result<Vec<Entry>, StoreError> {
+    let put = |event| if let Event::Put(entry) = event { Some(entry) } else { None };
+    Ok(store.watch().await?.0.events.into_iter().filter_map(put).collect())
+}
+
+fn put(key: impl ToString, value: &[u8]) -> Op {
+    Op::Put { key: key.to_string(), value: value.to_vec(), lease: None }
+}
+
+impl Migration {
+    pub async fn read(from: &EmbeddedStore) -> Result<Migration, StoreError> {
+        let mut view = View::default();
+        view.apply(from.watch().await?.0)?;
+        let (cluster, entries): (Vec<_>, _) =
+            entries_of(from).await?.into_iter().partition(|entry| entry.key == Key::Cluster.to_string());
+        let cluster = cluster.into_iter().next().map(|entry| entry.value).unwrap_or_default();
+        Ok(Migration { entries, cluster, image: view.image })
+    }
+
+    /// Reserves the prefix if it is empty, and that is `wanted`.
+    pub async fn reserve(&self, to: &EtcdStore, wanted: bool) -> Result<Destination, StoreError> {
+        let found = entries_of(to).await?;
+        let is_ours = |key: &str| found.iter().any(|entry| entry.key == key && entry.value == self.cluster);
+        if is_ours(&Key::Cluster.to_string()) {
+            return Ok(Destination::Arrived);
+        } else if is_ours(MIGRATION_KEY) {
+            return Ok(Destination::Reserved);
+        } else if !found.is_empty() || !wanted {
+            return Ok(Destination::Occupied);
+        }
+        let untouched = Guard::Created(WRITES_KEY.into(), Revision(0));
+        match to
+            .commit(vec![Txn { guards: vec![untouched], ops: vec![put(MIGRATION_KEY, &self.cluster)] }])
+            .await
+        {
+            Err(StoreError::Conflict(_)) => Ok(Destination::Occupied),
+            outcome => outcome.map(|_| Destination::Reserved),
+        }
+    }
+
+    /// Fills a reserved prefix. From the first call on, the node's store must not change.
+    pub async fn copy(&self, to: &EtcdStore) -> Result<(), StoreError> {
+        // A write of an earlier attempt must not land once brokers run.
+        let unfinished = || vec![Guard::Created(Key::Cluster.to_string(), Revision(0))];
+        let (mut txns, mut bytes) = (Vec::<Txn>::new(), 0);
+        for op in self.entries.iter().map(|entry| put(&entry.key, &entry.value)) {
+            bytes += op.bytes();
+            match txns.last_mut() {
+                Some(txn) if txn.ops.len() + 1 < MAX_TXN_OPS && bytes <= MAX_TXN_BYTES => txn.ops.push(op),
+                _ => {
+                    bytes = op.bytes();
+                    txns.push(Txn { guards: unfinished(), ops: vec![op] });
+                }
+            }
+        }
+        let ops = vec![put(Key::Cluster, &self.cluster), Op::Delete(MIGRATION_KEY.into())];
+        txns.push(Txn { guards: unfinished(), ops });
+        to.commit(txns).await.map(|_| ())
+    }
+}
