@@ -18,7 +18,7 @@ use shardlog_wire::{Compression, ErrorCode, Offset, Request};
 
 use crate::server::Server;
 
-const TIMEOUT: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 
 /// Tries every `pause` until `attempt` succeeds, or gives its last error after `limit`.
@@ -105,12 +105,12 @@ impl Server {
         check(answer.error_code).map(|()| answer.records.unwrap_or_default())
     }
 
-    fn call<R: Request>(&self, request: &R, max_version: i16) -> Result<R::Response> {
+    pub fn call<R: Request>(&self, request: &R, max_version: i16) -> Result<R::Response> {
         Ok(Connection::open(&self.address, "shardlog-perf", TIMEOUT)?.call(request, max_version)?)
     }
 }
 
-fn name(topic: &str) -> TopicName {
+pub fn name(topic: &str) -> TopicName {
     TopicName(topic.to_owned().into())
 }
 

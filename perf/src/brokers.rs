@@ -10,9 +10,8 @@ use crate::server::Server;
 use crate::table::{Better, Table};
 use crate::{Measurement, Setup};
 
-/// Kafka's compiler shares its core with the work, and needs this long to finish.
-const KAFKA_WARM_UP_SECONDS: f64 = 40.0;
-const SHARDLOG_WARM_UP_SECONDS: f64 = 2.0;
+/// By column. Kafka's compiler shares its core with the work, and needs this long to finish.
+pub const WARM_UP_SECONDS: [f64; 2] = [2.0, 40.0];
 
 #[derive(Clone, Copy)]
 enum Figures {
@@ -86,18 +85,12 @@ fn chosen(setup: &Setup) -> impl Iterator<Item = Workload> {
 }
 
 pub fn measure(setup: &Setup) -> Result<Table> {
-    let kafka = format!("Kafka {}", shardlog_kafka::VERSION);
-    let count = if setup.options.no_kafka { 1 } else { 2 };
-    let title = format!("Brokers, with {}", setup.placement.describe());
-    let mut table = Table::new(title, &["shardlog", &kafka][..count], &["Times better"][..count - 1]);
-
-    let servers = &start(setup, count, &mut table)?;
+    let mut table = setup.table_beside_kafka(format!("Brokers, with {}", setup.placement.describe()));
+    let servers = &start(setup, setup.columns(), &mut table)?;
     if chosen(setup).next().is_none() {
         return Ok(table);
     }
-    in_turn(servers, |column, server| {
-        warm_up(setup, server, [SHARDLOG_WARM_UP_SECONDS, KAFKA_WARM_UP_SECONDS][column])
-    })?;
+    in_turn(servers, |column, server| warm_up(setup, server, WARM_UP_SECONDS[column]))?;
     chosen(setup).try_for_each(|workload| workload.compare(setup, servers, &mut table))?;
     for (column, server) in servers.iter().enumerate() {
         table.record("memory loaded-MiB", Better::Lower, column, server.meter.peak_resident_mib()?);

@@ -21,6 +21,20 @@ pub fn command(setup: &Setup, server: &Server, topic: &str, workload: &str) -> C
     command
 }
 
+/// Runs a workload to its end.
+pub fn report(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Result<Report> {
+    let run = || {
+        let output = command(setup, server, topic, workload).output().context("cannot run setpriv")?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(serde_json::from_slice(&output.stdout)?)
+    };
+    run().with_context(|| blame(server, workload))
+}
+
+fn blame(server: &Server, workload: &str) -> String {
+    server.blame(&format!("`shardlog bench {workload}`"))
+}
+
 /// One run of a workload that moves records one way.
 pub struct Round {
     pub flow: Flow,
@@ -30,16 +44,14 @@ pub struct Round {
 
 impl Round {
     pub fn run(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Result<Round> {
-        let run = || {
-            let output = command(setup, server, topic, workload).output().context("cannot run setpriv")?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-            Round::parse(&output.stdout)
-        };
-        run().with_context(|| server.blame(&format!("`shardlog bench {workload}`")))
+        Round::of(report(setup, server, topic, workload)?).with_context(|| blame(server, workload))
     }
 
     pub fn parse(json: &[u8]) -> Result<Round> {
-        let report: Report = serde_json::from_slice(json)?;
+        Round::of(serde_json::from_slice(json)?)
+    }
+
+    fn of(report: Report) -> Result<Round> {
         let inexact = report.skipped_offsets + report.surplus_records + report.unsent_records;
         ensure!(inexact == 0, "{}", report.warnings().join("; "));
         let flow = report.produced.clone().or(report.consumed.clone()).context("no record moved")?;

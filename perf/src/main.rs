@@ -1,13 +1,17 @@
 //! Measures shardlog beside Apache Kafka, and prints Markdown tables. `docs/benchmarking.md` gives
-//! the method. The load is always a `shardlog bench` process, so any figure can be repeated by hand.
+//! the method. The load is always a process of its own, so any figure can be repeated by hand.
 
 mod admin;
 mod brokers;
+mod cluster;
 mod compaction;
+mod failover;
 mod host;
 mod load;
 mod maintenance;
+mod partitions;
 mod producers;
+mod replicated;
 mod server;
 mod table;
 
@@ -30,7 +34,7 @@ struct Options {
     /// The cores that each broker gets
     #[arg(long, value_delimiter = ',', default_value = "one,all")]
     cores: Vec<Cores>,
-    /// Rounds for each figure [default: 5, or 3 for start and producers]
+    /// Rounds for each figure [default: 5, or 3 for start, producers, failover and partitions]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Multiplies the time and data of each round and warm-up; 0.02 tries the command out
@@ -54,7 +58,7 @@ struct Options {
     json: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, ValueEnum)]
 enum Measurement {
     /// From launch to the first acknowledgement
     Start,
@@ -79,6 +83,12 @@ enum Measurement {
     Maintenance,
     /// shardlog's memory while it compacts 10 million distinct keys
     Compaction,
+    /// Batches of 16 KiB on three brokers, with three replicas
+    Replicated,
+    /// The longest gap in acknowledgements when one of three brokers dies, freezes or restarts
+    Failover,
+    /// shardlog's failover of 3,000 partitions, and its idle CPU with 10,000 replicas a broker
+    Partitions,
 }
 
 /// What every measurement goes by.
@@ -90,11 +100,20 @@ struct Setup<'a> {
 
 impl Setup<'_> {
     fn wants(&self, measurement: Measurement) -> bool {
-        use Measurement::{Compaction, Maintenance, Producers};
         match &self.options.measurements[..] {
-            [] => !matches!(measurement, Producers | Maintenance | Compaction),
+            [] => measurement <= Measurement::Latency,
             chosen => chosen.contains(&measurement),
         }
+    }
+
+    /// shardlog's, and then Kafka's if that is wanted.
+    fn columns(&self) -> usize {
+        if self.options.no_kafka { 1 } else { 2 }
+    }
+
+    fn table_beside_kafka(&self, title: String) -> Table {
+        let (kafka, count) = (format!("Kafka {}", shardlog_kafka::VERSION), self.columns());
+        Table::new(title, &["shardlog", &kafka][..count], &["Times better"][..count - 1])
     }
 
     fn rounds(&self, usual: u32) -> u32 {
@@ -131,17 +150,10 @@ fn run(options: &Options) -> Result<()> {
     let _lock = use_for_data(&options.data_in.join("shardlog-perf-data"))?;
     let (machine, mut tables) = (host::describe()?, Vec::new());
     println!("{machine}");
-    for placement in placements {
-        placement.enter()?;
-        let setup = Setup { options, shardlog: shardlog.clone(), placement };
-        let measures: [(bool, Measure); 4] = [
-            (brokers::is_wanted(&setup), brokers::measure),
-            (setup.wants(Measurement::Producers), producers::measure),
-            (setup.wants(Measurement::Maintenance), maintenance::measure),
-            (setup.wants(Measurement::Compaction), compaction::measure),
-        ];
-        for (_, measure) in measures.into_iter().filter(|(wanted, _)| *wanted) {
-            let table = measure(&setup)?;
+    let mut take = |setup: &Setup, measures: &[(bool, Measure)]| -> Result<()> {
+        setup.placement.enter()?;
+        for (_, measure) in measures.iter().filter(|(wanted, _)| *wanted) {
+            let table = measure(setup)?;
             println!("\n{}", table.markdown());
             tables.push(table.json());
             // After each table, so that a later failure does not lose it.
@@ -151,6 +163,29 @@ fn run(options: &Options) -> Result<()> {
                     .with_context(|| format!("cannot write {}", path.display()))?;
             }
         }
+        Ok(())
+    };
+    // These two go by waits and not by CPU, so they run once, whatever `--cores` says.
+    let setup = Setup { options, shardlog: shardlog.clone(), placement: Placement::new(Cores::All)? };
+    take(
+        &setup,
+        &[
+            (setup.wants(Measurement::Failover), failover::measure),
+            (setup.wants(Measurement::Partitions), partitions::measure),
+        ],
+    )?;
+    for placement in placements {
+        let setup = Setup { options, shardlog: shardlog.clone(), placement };
+        take(
+            &setup,
+            &[
+                (brokers::is_wanted(&setup), brokers::measure),
+                (setup.wants(Measurement::Producers), producers::measure),
+                (setup.wants(Measurement::Maintenance), maintenance::measure),
+                (setup.wants(Measurement::Compaction), compaction::measure),
+                (setup.wants(Measurement::Replicated), replicated::measure),
+            ],
+        )?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use shardlog_bench::Meter;
 use shardlog_kafka::{Jvm, Kafka, Port, Process, pinned_command};
 use tempfile::TempDir;
 
+use crate::admin::retry;
 use crate::{Setup, host};
 
 /// All that differs from either broker's defaults: deleted topics free their disk space at once.
@@ -31,15 +32,49 @@ pub struct Server {
 }
 
 enum Kind {
-    Shardlog { _process: Process, dir: TempDir, _ports: [Port; 2] },
+    Shardlog(Shardlog),
     Kafka(Kafka),
+}
+
+struct Shardlog {
+    /// First, so that it ends before its directory goes.
+    process: Option<Process>,
+    dir: TempDir,
+    binary: PathBuf,
+    cpus: Vec<usize>,
+    settings: Vec<String>,
+    _ports: [Port; 2],
+}
+
+impl Kind {
+    fn launch(&mut self) -> Result<Meter> {
+        match self {
+            Kind::Shardlog(it) => {
+                let output = File::options().create(true).append(true).open(it.dir.path().join("output"))?;
+                let mut command = pinned_command(&it.binary, &it.cpus);
+                command.arg("serve").args(it.settings.iter().flat_map(|setting| ["--override", setting]));
+                command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+                it.process = Some(Process::spawn(command)?);
+            }
+            Kind::Kafka(kafka) => kafka.launch()?,
+        }
+        Ok(Meter { pid: self.process()?.id() })
+    }
+
+    fn process(&mut self) -> Result<&mut Process> {
+        match self {
+            Kind::Shardlog(it) => it.process.as_mut(),
+            Kind::Kafka(kafka) => kafka.process(),
+        }
+        .context("the broker was never launched")
+    }
 }
 
 impl Server {
     /// `settings` are `key=value`.
     pub fn shardlog(setup: &Setup, settings: &[&str]) -> Result<Server> {
         let (dir, [port, http]) = (TempDir::with_prefix("shardlog-")?, [Port::reserve()?, Port::reserve()?]);
-        let (data_dir, output) = (dir.path().join("data"), File::create(dir.path().join("output"))?);
+        let (address, data_dir) = (port.to_string(), dir.path().join("data"));
         let mut all = vec![
             format!("listeners=PLAINTEXT://{port}"),
             format!("http.listener={http}"),
@@ -47,37 +82,53 @@ impl Server {
         ];
         all.extend(SETTINGS.map(|(key, value)| format!("{key}={value}")));
         all.extend(settings.iter().map(|setting| setting.to_string()).chain(setup.options.overrides.clone()));
-        let mut command = pinned_command(&setup.shardlog, &setup.placement.broker);
-        command.arg("serve").args(all.iter().flat_map(|setting| ["--override", setting]));
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-
-        let launched = Instant::now();
-        let process = Process::spawn(command)?;
-        let (name, address, meter) = ("shardlog".to_owned(), port.to_string(), Meter { pid: process.id() });
-        let kind = Kind::Shardlog { _process: process, dir, _ports: [port, http] };
-        Ok(Server { name, address, launched, meter, data_dir, kind })
+        let (binary, cpus) = (setup.shardlog.clone(), setup.placement.broker.clone());
+        let it = Shardlog { process: None, dir, binary, cpus, settings: all, _ports: [port, http] };
+        Server::launch("shardlog".to_owned(), address, data_dir, Kind::Shardlog(it))
     }
 
     pub fn kafka(setup: &Setup) -> Result<Server> {
+        Ok(Server::kafka_cluster(setup, 1, &[])?.remove(0))
+    }
+
+    /// Nodes 1 to `size`.
+    pub fn kafka_cluster(setup: &Setup, size: usize, settings: &[(&str, &str)]) -> Result<Vec<Server>> {
         let builder = Kafka::builder().jvm(Jvm::Production).cpus(&setup.placement.broker);
-        let mut kafka =
-            SETTINGS.iter().fold(builder, |builder, (key, value)| builder.property(key, value)).format()?;
+        let builder = SETTINGS
+            .iter()
+            .chain(settings)
+            .fold(builder, |builder, (key, value)| builder.property(key, value));
+        let launch = |kafka: Kafka| {
+            let name = format!("Kafka {}", shardlog_kafka::VERSION);
+            Server::launch(name, kafka.address(), kafka.data_dir(), Kind::Kafka(kafka))
+        };
+        builder.format_cluster(size)?.into_iter().map(launch).collect()
+    }
+
+    fn launch(name: String, address: String, data_dir: PathBuf, mut kind: Kind) -> Result<Server> {
         let launched = Instant::now();
-        kafka.launch()?;
-        Ok(Server {
-            name: format!("Kafka {}", shardlog_kafka::VERSION),
-            address: kafka.address(),
-            launched,
-            meter: Meter { pid: kafka.pid().context("Kafka has no process")? },
-            data_dir: kafka.data_dir(),
-            kind: Kind::Kafka(kafka),
+        Ok(Server { name, address, launched, meter: kind.launch()?, data_dir, kind })
+    }
+
+    /// Sends a signal that ends the process, and waits for that.
+    pub fn end(&mut self, signal: Signal) -> Result<()> {
+        let process = self.kind.process()?;
+        process.signal(signal)?;
+        retry(Duration::from_millis(5), Duration::from_secs(90), || {
+            process.try_wait()?.map(drop).context("the broker does not end")
         })
+    }
+
+    /// Starts a process that has [ended](Self::end) again, on the same data and ports.
+    pub fn relaunch(&mut self) -> Result<()> {
+        (self.launched, self.meter) = (Instant::now(), self.kind.launch()?);
+        Ok(())
     }
 
     /// Says that something failed on this broker, with the last lines that it printed.
     pub fn blame(&self, what: &str) -> String {
         let output = match &self.kind {
-            Kind::Shardlog { dir, .. } => fs::read_to_string(dir.path().join("output")).unwrap_or_default(),
+            Kind::Shardlog(it) => fs::read_to_string(it.dir.path().join("output")).unwrap_or_default(),
             Kind::Kafka(kafka) => kafka.output(),
         };
         let lines: Vec<_> = output.lines().collect();
@@ -94,7 +145,7 @@ impl Server {
         self.signal(Signal::SIGCONT)
     }
 
-    // The id stays this process's: it is reaped only when dropped.
+    // The id stays this process's: it is reaped only when dropped or ended.
     fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.meter.pid.try_into()?), signal)?)
     }
@@ -114,7 +165,7 @@ impl Server {
         host::touch_memory(TOUCHED_BYTES / 12)
     }
 
-    fn rest(&self, setup: &Setup) -> Result<()> {
+    pub fn rest(&self, setup: &Setup) -> Result<()> {
         nix::unistd::syncfs(File::open(&self.data_dir)?)?;
         self.wait_until_idle(Duration::from_secs_f64(setup.seconds(5.0))).map(drop)
     }

@@ -61,7 +61,8 @@ impl Builder {
         Ok(self.format_cluster(1)?.remove(0))
     }
 
-    fn format_cluster(&self, cluster_size: usize) -> Result<Vec<Kafka>> {
+    /// Prepares nodes 1 to `cluster_size` for [`Kafka::launch`].
+    pub fn format_cluster(&self, cluster_size: usize) -> Result<Vec<Kafka>> {
         let mut nodes = Vec::new();
         for _ in 0..cluster_size {
             nodes.push(Kafka {
@@ -110,6 +111,11 @@ impl Kafka {
     /// The id of the JVM's process, once launched.
     pub fn pid(&self) -> Option<u32> {
         self.process.as_ref().map(|process| process.id())
+    }
+
+    /// The JVM's process, once launched.
+    pub fn process(&mut self) -> Option<&mut Process> {
+        self.process.as_mut()
     }
 
     /// The warnings and errors that it has printed.
