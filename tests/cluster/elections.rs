@@ -40,7 +40,7 @@ fn allowing_unclean_elections_brings_a_partition_back_without_its_tail() {
     cluster.configure_topic("events", &[("unclean.leader.election.enable", "true")]);
     assert_eq!(cluster.append(&topic, 0, &Batch::of(["c"])), 1);
     let log = cluster[1].output();
-    assert!(log.lines().any(|line| line.contains("unclean") && line.contains("events")), "{log}");
+    assert!(log.lines().any(|line| line.contains("UNCLEAN ELECTION") && line.contains("events")), "{log}");
     cluster.heal();
     cluster.wait_until_identical("events");
     assert_eq!(cluster.read_values(&topic, 0), ["a", "c"]);
