@@ -116,6 +116,25 @@ fn a_leader_that_stopped_cleanly_and_lost_a_log_fetches_it_again() {
 }
 
 #[test]
+fn a_damaged_log_does_not_lead_and_is_copied_again_once_removed() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[("min.insync.replicas", "2")]);
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    cluster[3].stop();
+    cluster[2].stop();
+    let segment = File::options().write(true).open(&cluster[2].partition_files("events", 0, "log")[0]);
+    segment.unwrap().set_len(10).unwrap();
+    cluster.heal();
+    assert_eq!(cluster.wait_for_isr("events", 0, &[3]).leader, Some(3));
+
+    cluster[2].stop();
+    std::fs::remove_dir_all(cluster[2].partition_dir("events", 0)).unwrap();
+    cluster.heal();
+    cluster.wait_until_identical("events");
+    assert_eq!(cluster.read_values(&topic, 0), ["a"]);
+}
+
+#[test]
 fn a_preferred_leader_gets_its_partition_back() {
     let mut cluster = Cluster::start_with(&[("leader.imbalance.check.interval.seconds", "1")]);
     let topic = cluster.create_assigned("events", &[&[2, 3, 1]], &[]);

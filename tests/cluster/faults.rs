@@ -101,6 +101,17 @@ fn etcd_is_away_for_longer_than_a_lease() {
 }
 
 #[test]
+fn a_leader_is_killed_while_etcd_is_away() {
+    let (mut cluster, mut ledger) = under_load(&[SHORT_LEASE]);
+    let leader = a_leader(&cluster);
+    cluster.etcd.kill();
+    cluster[leader].kill();
+    cluster.etcd.launch();
+    ledger.flows(&cluster);
+    ledger.audit(&mut cluster);
+}
+
+#[test]
 fn the_leader_of_three_etcd_members_is_killed_and_then_a_broker() {
     let mut cluster = Cluster::stopped_on(Etcd::start_members(3), 3, &[]);
     cluster.launch();

@@ -97,6 +97,18 @@ fn a_batch_larger_than_a_replica_fetch_is_copied() {
     cluster.wait_until_identical("events");
 }
 
+#[test]
+fn a_follower_that_cannot_write_is_not_counted_and_catches_up_later() {
+    let mut cluster = Cluster::stopped(3, &[("replica.lag.time.max.ms", "2000")]);
+    cluster[3].limit("fsize", 1 << 20);
+    cluster.launch();
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[]);
+    (0..5).for_each(|_| _ = cluster.append(&topic, 0, &large()));
+    assert_eq!(cluster.placement("events", 0).isr, [2]);
+    cluster[3].lift_limits().restart();
+    cluster.wait_until_identical("events");
+}
+
 /// `side` is `leader` or `follower`, and `throttled` the broker on that side of a move from 2 to 3.
 fn a_throttle_holds_back_a_new_replica_only(side: &str, throttled: i32) {
     const BATCHES: usize = 40;
