@@ -126,6 +126,11 @@ impl Etcd {
         reply["header"]["revision"].as_str().unwrap().parse().unwrap()
     }
 
+    /// Whether the first member, which must be serving, can still be read at a revision.
+    pub fn has_revision(&self, revision: i64) -> bool {
+        self.members[0].call("kv/range", &json!({ "key": encode("any"), "revision": revision })).is_some()
+    }
+
     /// Drops all history, which ends the watches that lag.
     #[track_caller]
     pub fn compact(&self) {

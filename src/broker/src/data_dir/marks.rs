@@ -56,12 +56,18 @@ impl DataDirs {
     /// Refuses an etcd that has gone back behind what the logs have been through. Leaders, ISRs and permissions to
     /// delete that it names may no longer be true.
     pub fn check_writes(&self, found: i64) -> Result<SeenWrites, DataDirError> {
+        let mut has_count = false;
         for dir in &self.dirs {
             let seen =
                 fs::read_to_string(dir.path.join(WRITES_FILE)).ok().and_then(|text| text.trim().parse().ok());
+            has_count |= seen.is_some();
             if let Some(seen) = seen.filter(|&seen| seen > found) {
                 return Err(at(&dir.path, Fault::Rewound { found, seen }));
             }
+        }
+        if !has_count {
+            // The operator has accepted an older etcd, whose ISRs must not be taken on trust.
+            self.take_clean_stop()?;
         }
         let home = &self.dirs[0].path;
         let file = File::options().write(true).create(true).truncate(false).open(home.join(WRITES_FILE));
