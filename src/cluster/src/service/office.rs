@@ -9,6 +9,7 @@ use shardlog_wire::{BrokerId, ErrorCode};
 use super::request::{Decided, Job, Mode, Report, Request, timed_out};
 use super::{ControllerService, Options};
 use crate::controller::{Circumstances, Controller, LogEnds};
+use crate::record::Key;
 use crate::store::{Store, StoreError};
 use crate::{IsrProposal, PartitionId, Refusal, Revision, Standing};
 
@@ -98,11 +99,8 @@ impl<S: Store> ControllerService<S> {
     async fn reconcile(&mut self) -> Result<(), StoreError> {
         loop {
             let (spare_absent, now) = (self.spares_absent(), Instant::now());
-            let (state, view) = (Some((self.mirror.view.image.revision, spare_absent)), &self.mirror.view);
-            let Some(office) = self.office.as_mut().filter(|office| office.term == view.controller_term)
-            else {
-                return Ok(());
-            };
+            let state = Some((self.mirror.view.image.revision, spare_absent));
+            let Some(office) = &mut self.office else { return Ok(()) };
             let restore_preferred = office.preferred_due.is_some_and(|due| due <= now);
             if restore_preferred {
                 office.preferred_due = self.shared.options.preferred_interval.map(|interval| now + interval);
@@ -140,8 +138,10 @@ impl<S: Store> ControllerService<S> {
 
     pub(super) async fn serve(&mut self, Job { request, deadline, reply }: Job) {
         // In a cluster the sender tries again, and waiting for etcd here would hold up all others.
-        let is_unfit =
-            |office: &Office| self.shared.etcd.is_some() && (office.is_in_doubt || !self.mirror.is_current());
+        let is_unfit = |office: &Office| {
+            office.term != self.mirror.view.controller_term
+                || (self.shared.etcd.is_some() && (office.is_in_doubt || !self.mirror.is_current()))
+        };
         if self.office.as_ref().is_none_or(is_unfit) {
             _ = reply.send(Err(not_controller()));
             return self.turn_jobs_away();
@@ -181,7 +181,9 @@ impl<S: Store> ControllerService<S> {
         mode: Mode,
         decide: impl FnOnce(&mut Controller, &LogEnds) -> T,
     ) -> Result<T, StoreError> {
-        let office = self.office.as_ref().expect("only the controller decides");
+        // Catching up with one commit may have shown that the term is over.
+        let office = self.office.as_ref().filter(|office| office.term == self.mirror.view.controller_term);
+        let office = office.ok_or_else(|| StoreError::Conflict(Key::Controller.to_string()))?;
         let mut controller = Controller::new(&self.mirror.view, &self.policy);
         let decision = decide(&mut controller, &office.log_ends);
         if mode == Mode::DryRun {

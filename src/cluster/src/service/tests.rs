@@ -94,9 +94,21 @@ impl Cluster {
         self.0.path().join("store")
     }
 
+    /// A blocking thread of the last life may hold the file for a moment longer.
+    async fn open(&self) -> EmbeddedStore {
+        loop {
+            match EmbeddedStore::open(&self.path()) {
+                Err(error) if error.to_string().contains("already open") => {
+                    tokio::time::sleep(RETRY / 10).await
+                }
+                opened => return opened.unwrap(),
+            }
+        }
+    }
+
     /// Starts a broker, runs `story` against it, and stops it.
     async fn run<T>(&self, story: impl AsyncFnOnce(&Node) -> T) -> T {
-        let store = Failing(EmbeddedStore::open(&self.path()).unwrap(), Arc::new(usize::MAX.into()));
+        let store = Failing(self.open().await, Arc::new(usize::MAX.into()));
         let policy = Policy {
             node_id: ME,
             default_partitions: 2,
