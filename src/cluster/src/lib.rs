@@ -6,10 +6,14 @@
 pub mod config;
 mod controller;
 mod image;
+#[cfg(test)]
+mod memory;
 pub mod partition;
 mod record;
 mod reports;
 mod service;
+#[cfg(test)]
+mod simulation;
 pub mod store;
 mod view;
 

@@ -43,7 +43,7 @@ pub(super) struct Draft<'a> {
     pub rules: &'a Rules<'a>,
     pub id: PartitionId,
     pub old: &'a Partition,
-    /// Its epochs are the old ones until [`Draft::finish`].
+    /// [`Draft::finish`] raises its epochs.
     pub new: Partition,
     /// Whether the leader epoch rises even if the leader stays.
     pub new_term: bool,
@@ -103,7 +103,7 @@ impl<'a> Draft<'a> {
             retain(&mut new.eligible, |_| false);
         }
         if new_term || new.leader != old.leader {
-            new.leader_epoch = LeaderEpoch(old.leader_epoch.0 + 1);
+            new.leader_epoch = LeaderEpoch(new.leader_epoch.0.saturating_add(1));
         }
         new.partition_epoch = PartitionEpoch(old.partition_epoch.0 + 1);
         new

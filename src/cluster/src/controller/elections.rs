@@ -40,7 +40,7 @@ fn furthest<'a>(reports: impl Iterator<Item = Report<'a>>) -> Option<Report<'a>>
 /// A later epoch alone does not show it: a still later leader may have committed older records in the place of
 /// that epoch's. Only the last leader's epoch is beyond that.
 fn surpasses(outsider: &LogEnd, holder: &LogEnd) -> bool {
-    let is_last = |epoch: LeaderEpoch| epoch.0 == outsider.leader_epoch.0 - 1;
+    let is_last = |epoch: LeaderEpoch| epoch.0 >= outsider.leader_epoch.0 - 1;
     is_ahead(outsider, holder) && differing_epochs(outsider, holder).is_none_or(|(epoch, _)| is_last(epoch))
 }
 
@@ -98,6 +98,15 @@ impl Draft<'_> {
         image.active(self.best_reported(log_ends, |_| true)?.0)
     }
 
+    /// Elects a replica for its log. A store that was restored from a backup may be epochs behind the logs.
+    pub fn elect_by_log(&mut self, holder: Holder, log_ends: &LogEnds) {
+        let reports =
+            self.new.replicas.iter().filter_map(|&broker| log_ends.of(self.rules.image, self.id, broker));
+        self.new.leader_epoch =
+            reports.filter_map(|log| log.last_epoch).fold(self.new.leader_epoch, Ord::max);
+        self.elect(holder);
+    }
+
     /// Whether an unclean election would know all that it can, or has no choice.
     pub fn has_heard_the_living(&self, log_ends: &LogEnds) -> bool {
         let image = self.rules.image;
@@ -125,7 +134,7 @@ impl Controller<'_> {
                 }
                 Election::Unclean if leader.is_none() => {
                     match draft.successor().or_else(|| draft.survivor(log_ends)) {
-                        Some(holder) => draft.elect(holder),
+                        Some(holder) => draft.elect_by_log(holder, log_ends),
                         None => controller.elect_uncleanly(draft, log_ends),
                     }
                     if draft.new.leader.is_some() {
@@ -154,6 +163,6 @@ impl Controller<'_> {
         ));
         retain(&mut draft.new.isr, |_| false);
         retain(&mut draft.new.eligible, |_| false);
-        draft.elect(winner);
+        draft.elect_by_log(winner, log_ends);
     }
 }

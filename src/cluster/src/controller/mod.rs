@@ -13,6 +13,8 @@ mod placement;
 mod plan;
 mod reassignment;
 mod reconcile;
+#[cfg(test)]
+mod scenarios;
 mod settings;
 mod topics;
 

@@ -43,6 +43,11 @@ impl Controller<'_> {
     }
 }
 
+fn scramble(number: usize) -> u64 {
+    let mixed = (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (mixed ^ mixed >> 32).wrapping_mul(0xD6E8_FEB8_6659_FD93)
+}
+
 impl Placer {
     fn new(image: &Image) -> Placer {
         let recorded = image.members.iter().map(|(&id, member)| (id, &member.rack));
@@ -99,9 +104,11 @@ impl Placer {
     }
 
     fn take_leader(&mut self) -> Option<usize> {
+        // With ties always broken alike, small topics would pair the same brokers again and again.
+        let placed: usize = self.candidates.iter().map(|candidate| candidate.in_all.replicas).sum();
         let rank = |&at: &usize| {
             let Candidate { is_down, in_all, in_topic, .. } = self.candidates[at];
-            (is_down, in_topic.leads, in_all.leads, in_all.replicas)
+            (is_down, in_topic.leads, in_all.leads, in_all.replicas, scramble(placed * 1024 + at + 1))
         };
         (0..self.candidates.len()).min_by_key(rank).map(|at| self.take(at, true))
     }

@@ -107,7 +107,7 @@ impl Controller<'_> {
         } else if let Some(successor) = draft.successor() {
             draft.elect(successor);
         } else if let Some(survivor) = draft.survivor(now.log_ends) {
-            draft.elect(survivor);
+            draft.elect_by_log(survivor, now.log_ends);
             if draft.new.replicas.len() > 1 {
                 tallies.recovered.add(|| format!("{draft} by broker {}", survivor.broker));
             }
