@@ -168,8 +168,13 @@ impl Checkpoint {
         // Also after a failure, which may be a full disk that only this can relieve. Recovery
         // accepts that the oldest segments are gone, provided that a later one's name is durable.
         if !self.dropped.is_empty() && !matches!(outcome, Err(Error::Fatal { .. })) {
-            let discarded =
-                directory.sync().and_then(|()| self.dropped.iter().try_for_each(|files| trash.add(files)));
+            let discarded = self.dropped.iter().enumerate().try_for_each(|(index, files)| {
+                // While the checkpoint on disk lists them, they must go in order.
+                if index == 0 || outcome.is_err() {
+                    directory.sync()?;
+                }
+                trash.add(files)
+            });
             if discarded.is_ok() {
                 self.dropped.clear();
             }

@@ -143,7 +143,12 @@ impl Log {
         }
         let unlisted =
             |base: &&Offset| summaries.binary_search_by_key(*base, |summary| summary.base).is_err();
-        for &base in found.range(..last.base).map(|(base, _)| base).filter(unlisted) {
+        let unlisted: Vec<_> = found.range(..last.base).map(|(base, _)| base).filter(unlisted).collect();
+        if !unlisted.is_empty() {
+            // Or a crash could bring back the checkpoint before, which lists them.
+            self.directory.sync()?;
+        }
+        for &base in unlisted {
             // Retention or compaction had dropped it.
             remove_segment(&self.directory, base)?;
         }

@@ -48,6 +48,22 @@ fn a_full_disk_does_not_stop_retention() {
 }
 
 #[test]
+fn a_power_cut_after_retention_on_a_full_disk_leaves_no_hole() {
+    for seed in 0..20 {
+        let mut rig = Rig::new(small_segments());
+        rig.fill(70);
+        rig.checkpoint().unwrap();
+        rig.disk.set_full(true);
+        rig.log.advance_start(Offset(66));
+        assert!(matches!(rig.log.checkpoint(false).run().outcome, Err(Error::Io { .. })));
+        rig.disk.set_full(false);
+        rig.disk.cut_power(&mut fastrand::Rng::with_seed(seed));
+        rig.reopen().unwrap();
+        rig.assert_every_seek_works();
+    }
+}
+
+#[test]
 fn the_last_value_of_each_key_stays_at_its_offset_however_little_memory_there_is() {
     // 400 bytes hold 14 keys.
     for (memory_bytes, passes) in [(PLENTY, 1), (400, 22)] {

@@ -47,9 +47,11 @@ fn batch(base: i64, epoch: i32, records: &[(i64, &str, &str)], from: Option<Prod
     bytes
 }
 
-/// `SHARDLOG_SEEDS` asks for another number of them.
+/// `SHARDLOG_SEEDS` asks for others: a count, or a range such as `876..877`.
 fn for_each_seed(usual: u64, run: fn(u64)) {
-    for seed in 0..std::env::var("SHARDLOG_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()) {
+    let seeds = std::env::var("SHARDLOG_SEEDS").unwrap_or(usual.to_string());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
     }
 }

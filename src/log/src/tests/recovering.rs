@@ -88,6 +88,20 @@ fn the_oldest_segments_may_be_removed_by_hand() {
 }
 
 #[test]
+fn recovery_removes_nothing_on_the_word_of_a_checkpoint_that_a_power_cut_can_undo() {
+    for (calls, seed) in (0..10).flat_map(|calls| (0..20).map(move |seed| (calls, seed))) {
+        let mut rig = checkpointed(70);
+        rig.disk.fail_after(Some(calls));
+        _ = rig.trim(Offset(66));
+        rig.disk.fail_after(None);
+        rig.reopen().unwrap();
+        rig.disk.cut_power(&mut fastrand::Rng::with_seed(seed));
+        rig.reopen().unwrap();
+        assert_eq!(rig.offsets().last(), Some(&69));
+    }
+}
+
+#[test]
 fn a_damaged_checkpoint_is_refused_and_without_it_all_is_scanned() {
     let mut rig = checkpointed(70);
     let path = rig.disk.paths("shardlog.checkpoint").remove(0);
