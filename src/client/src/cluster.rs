@@ -82,6 +82,11 @@ impl Cluster {
         self.connection(&address, lane).await
     }
 
+    /// Notes an address that came with a new leader's name, ahead of the metadata.
+    pub fn note_broker(&self, id: BrokerId, host: &str, port: i32) {
+        lock(&self.brokers).insert(id, address_of(host, port));
+    }
+
     /// The brokers of the last metadata.
     pub fn brokers(&self) -> Vec<BrokerId> {
         lock(&self.brokers).keys().copied().collect()
@@ -115,10 +120,19 @@ impl Cluster {
 
     /// Asks about some topics or all. With `create`, a broker that is set to creates the missing ones.
     pub async fn describe(&self, topics: Option<BTreeSet<&str>>, create: bool) -> Result<Metadata> {
+        self.describe_at(&self.any().await?, topics, create).await
+    }
+
+    pub async fn describe_at(
+        &self,
+        broker: &Connection,
+        topics: Option<BTreeSet<&str>>,
+        create: bool,
+    ) -> Result<Metadata> {
         let topic = |name| MetadataRequestTopic::default().with_name(Some(text(name).into()));
         let topics = topics.map(|names| names.into_iter().map(topic).collect());
         let request = MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(create);
-        let response = self.any().await?.call(&request, 12).await?;
+        let response = broker.call(&request, 12).await?;
         check(response.error_code, None, "metadata")?;
         if response.brokers.is_empty() {
             return Err(Error::refused(ErrorCode::LeaderNotAvailable, "a cluster with no brokers"));

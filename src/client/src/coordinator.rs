@@ -1,5 +1,6 @@
 //! A group's coordinator: finding it again when it moves, and the offsets that it keeps.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use shardlog_wire::{Request, StrBytes};
 use crate::cluster::{Cluster, Lane, address_of};
 use crate::error::check;
 use crate::metadata::by_topic;
-use crate::{Error, ErrorCode, Offset, Offsets, Result, TopicPartition, lock, text};
+use crate::{Error, ErrorCode, LeaderEpoch, Offset, Offsets, Result, TopicPartition, lock, text};
 
 /// A member's standing between two rebalances.
 #[derive(Clone, Debug)]
@@ -22,6 +23,22 @@ pub(crate) struct Generation {
     pub id: i32,
     pub member_id: StrBytes,
 }
+
+/// A group's place in a partition.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Commit {
+    pub offset: Offset,
+    /// That of the record before it, by which the next reader can tell if the log was cut.
+    pub epoch: Option<LeaderEpoch>,
+}
+
+impl From<Offset> for Commit {
+    fn from(offset: Offset) -> Self {
+        Self { offset, epoch: None }
+    }
+}
+
+pub(crate) type Commits = BTreeMap<TopicPartition, Commit>;
 
 #[derive(Debug)]
 pub(crate) struct Coordinator {
@@ -79,13 +96,14 @@ impl Coordinator {
     }
 
     /// One attempt to commit. Without a generation, only a group with no members accepts it.
-    pub async fn try_commit(&self, generation: Option<&Generation>, offsets: &Offsets) -> Result<()> {
-        if offsets.is_empty() {
+    pub async fn try_commit(&self, generation: Option<&Generation>, commits: &Commits) -> Result<()> {
+        if commits.is_empty() {
             return Ok(());
         }
-        let entries = offsets.iter().map(|(partition, offset)| {
+        let entries = commits.iter().map(|(partition, commit)| {
             let entry = OffsetCommitRequestPartition::default().with_partition_index(partition.partition);
-            (partition, entry.with_committed_offset(offset.0))
+            let entry = entry.with_committed_leader_epoch(LeaderEpoch::to_wire(commit.epoch));
+            (partition, entry.with_committed_offset(commit.offset.0))
         });
         let topic =
             |(name, entries)| OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries);
@@ -105,12 +123,17 @@ impl Coordinator {
         Ok(())
     }
 
-    pub async fn commit(&self, generation: Option<&Generation>, offsets: &Offsets) -> Result<()> {
-        self.cluster.retry("committing offsets", || self.try_commit(generation, offsets)).await
+    pub async fn commit(&self, generation: Option<&Generation>, commits: &Commits) -> Result<()> {
+        self.cluster.retry("committing offsets", || self.try_commit(generation, commits)).await
     }
 
-    /// One attempt to read the commits of these partitions, or of all. Those with none are left out.
-    pub async fn try_committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Offsets> {
+    /// The commits of these partitions, or of all. Those with none are left out.
+    pub async fn committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Offsets> {
+        let commits = self.cluster.retry("reading commits", || self.try_committed(partitions)).await?;
+        Ok(commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect())
+    }
+
+    pub async fn try_committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Commits> {
         let topic = |(name, indexes)| {
             OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes)
         };
@@ -119,14 +142,17 @@ impl Coordinator {
         let request = OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(topics);
         let response = self.call(&request, 7).await?;
         self.check(response.error_code)?;
-        let mut offsets = Offsets::new();
+        let mut commits = Commits::new();
         for topic in response.topics {
             for answer in topic.partitions {
                 self.check(answer.error_code)?;
                 let partition = TopicPartition::new(topic.name.as_str(), answer.partition_index);
-                offsets.extend(Offset::from_wire(answer.committed_offset).map(|offset| (partition, offset)));
+                if let Some(offset) = Offset::from_wire(answer.committed_offset) {
+                    let epoch = LeaderEpoch::from_wire(answer.committed_leader_epoch);
+                    commits.insert(partition, Commit { offset, epoch });
+                }
             }
         }
-        Ok(offsets)
+        Ok(commits)
     }
 }

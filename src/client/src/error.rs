@@ -74,6 +74,13 @@ pub enum Error {
     #[error("{0} has no committed offset within its log; seek, or set auto.offset.reset")]
     NoPosition(TopicPartition),
 
+    /// An unclean election took back records that the consumer had read, and it may not choose a position.
+    #[error(
+        "{partition} has lost the records that were read from offset {offset} on; seek, or set auto.offset.reset"
+    )]
+    #[non_exhaustive]
+    Truncated { partition: TopicPartition, offset: Offset },
+
     /// A fetched batch cannot be read. The consumer stays before it until a seek.
     #[error("{partition} is corrupt at offset {offset}: {cause}; seek past it to go on")]
     #[non_exhaustive]
@@ -89,6 +96,7 @@ fn explain(code: ErrorCode, message: Option<&str>) -> String {
         ErrorCode::NonEmptyGroup => Some("it has members; stop its consumers first"),
         ErrorCode::InconsistentGroupProtocol => Some("its members share no assignor with this consumer"),
         ErrorCode::InvalidSessionTimeout => Some("session.timeout.ms is outside the broker's limits"),
+        ErrorCode::NotController => Some("the cluster has no controller just now"),
         _ => None,
     });
     message.map_or_else(|| code.to_string(), |message| format!("{message} ({code})"))

@@ -43,6 +43,10 @@ pub(crate) fn by_topic<'a, T>(
     topics.into_iter()
 }
 
+pub(crate) fn broker_ids(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
+    ids.iter().map(|id| BrokerId(id.0)).collect()
+}
+
 /// A topic and where its partitions live.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -77,13 +81,12 @@ impl TopicInfo {
             return Err(Error::UnknownTopic(name.to_owned()));
         }
         check(topic.error_code, None, format_args!("topic {name:?}"))?;
-        let ids = |ids: &[messages::BrokerId]| ids.iter().map(|id| BrokerId(id.0)).collect();
         let partitions = topic.partitions.iter().map(|partition| PartitionInfo {
             partition: partition.partition_index,
             leader: BrokerId::from_wire(partition.leader_id.0),
             leader_epoch: LeaderEpoch::from_wire(partition.leader_epoch),
-            replicas: ids(&partition.replica_nodes),
-            isr: ids(&partition.isr_nodes),
+            replicas: broker_ids(&partition.replica_nodes),
+            isr: broker_ids(&partition.isr_nodes),
         });
         let mut partitions: Vec<_> = partitions.collect();
         partitions.sort_by_key(|info| info.partition);
@@ -111,7 +114,7 @@ impl TopicInfo {
 /// Where a partition's requests go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Route {
-    topic_id: Option<TopicId>,
+    pub topic_id: Option<TopicId>,
     pub leader: Option<BrokerId>,
     pub epoch: Option<LeaderEpoch>,
 }
@@ -123,6 +126,16 @@ impl Route {
         if !(same_topic && news.epoch.is_some() && news.epoch < self.epoch) {
             *self = news;
         }
+    }
+
+    /// Adopts the leader that an error names (KIP-951), if it is of a later epoch. Returns whether it did.
+    pub fn follow(&mut self, leader: i32, epoch: i32) -> bool {
+        let (leader, epoch) = (BrokerId::from_wire(leader), LeaderEpoch::from_wire(epoch));
+        let is_news = leader.is_some() && epoch > self.epoch;
+        if is_news {
+            (self.leader, self.epoch) = (leader, epoch);
+        }
+        is_news
     }
 }
 

@@ -1,9 +1,11 @@
 //! The settings of topics and brokers.
 
 use std::fmt;
+use std::sync::Arc;
 
 use shardlog_wire::StrBytes;
 use shardlog_wire::messages::describe_configs_request::DescribeConfigsResource;
+use shardlog_wire::messages::describe_configs_response::DescribeConfigsResourceResult;
 use shardlog_wire::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use shardlog_wire::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
 
@@ -13,7 +15,9 @@ use crate::cluster::Lane;
 use crate::config::require;
 use crate::connection::Connection;
 use crate::error::{check, omitted};
-use crate::{BrokerId, Result, text};
+use crate::{BrokerId, Error, Result, text};
+
+const TOPICS_PER_REQUEST: usize = 500;
 
 /// Something that has settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +46,29 @@ impl ConfigResource {
             Self::Broker(id) => (4, id.to_string().into()),
             Self::BrokerDefaults => (4, StrBytes::new()),
         }
+    }
+
+    fn to_describe(&self, keys: Option<&[&str]>) -> DescribeConfigsResource {
+        let (kind, name) = self.wire();
+        DescribeConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_configuration_keys(keys.map(|keys| keys.iter().copied().map(text).collect()))
+    }
+
+    fn to_alter(&self, changes: &[ConfigChange]) -> AlterConfigsResource {
+        let configs = changes.iter().map(|change| {
+            let (key, operation, value) = match change {
+                ConfigChange::Set(key, value) => (key, 0, Some(text(value))),
+                ConfigChange::Delete(key) => (key, 1, None),
+            };
+            AlterableConfig::default().with_name(text(key)).with_config_operation(operation).with_value(value)
+        });
+        let (kind, name) = self.wire();
+        AlterConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(name)
+            .with_configs(configs.collect())
     }
 
     fn check(&self, code: i16, message: Option<&StrBytes>) -> Result<()> {
@@ -89,10 +116,7 @@ pub enum ConfigChange {
 impl Admin {
     /// Every setting of `resource`, by key.
     pub async fn describe_configs(&self, resource: &ConfigResource) -> Result<Vec<ConfigEntry>> {
-        let (kind, name) = resource.wire();
-        let asked = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name);
-        let request =
-            DescribeConfigsRequest::default().with_resources(vec![asked.with_configuration_keys(None)]);
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource.to_describe(None)]);
         let attempt = || async {
             let answer = self
                 .keeper(resource)
@@ -104,38 +128,13 @@ impl Admin {
                 .ok_or_else(|| omitted(resource))?;
             resource.check(answer.error_code, answer.error_message.as_ref()).map(|()| answer.configs)
         };
-        let entries =
-            self.cluster.retry("describing settings", attempt).await?.into_iter().map(|entry| ConfigEntry {
-                key: entry.name.to_string(),
-                value: entry.value.map(|value| value.to_string()),
-                source: match entry.config_source {
-                    1 => ConfigSource::Topic,
-                    2 => ConfigSource::Broker,
-                    3 => ConfigSource::BrokerDefaults,
-                    4 => ConfigSource::Static,
-                    5 => ConfigSource::Default,
-                    _ => ConfigSource::Unknown,
-                },
-                read_only: entry.read_only,
-            });
-        let mut entries: Vec<_> = entries.collect();
-        entries.sort_by(|one, other| one.key.cmp(&other.key));
-        Ok(entries)
+        Ok(entries(self.cluster.retry("describing settings", attempt).await?))
     }
 
     /// Makes all of `changes` or none, and leaves other settings as they are.
     pub async fn alter_configs(&self, resource: &ConfigResource, changes: &[ConfigChange]) -> Result<()> {
-        let configs = changes.iter().map(|change| {
-            let (key, operation, value) = match change {
-                ConfigChange::Set(key, value) => (key, 0, Some(text(value))),
-                ConfigChange::Delete(key) => (key, 1, None),
-            };
-            AlterableConfig::default().with_name(text(key)).with_config_operation(operation).with_value(value)
-        });
-        let (kind, name) = resource.wire();
-        let altered = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(name);
-        let request = IncrementalAlterConfigsRequest::default()
-            .with_resources(vec![altered.with_configs(configs.collect())]);
+        let request =
+            IncrementalAlterConfigsRequest::default().with_resources(vec![resource.to_alter(changes)]);
         let attempt = || async {
             let answer = self
                 .keeper(resource)
@@ -150,6 +149,47 @@ impl Admin {
         self.cluster.retry("changing settings", attempt).await
     }
 
+    /// These settings of each of the topics that still exist.
+    pub(super) async fn describe_topic_configs(
+        &self,
+        names: &[Arc<str>],
+        keys: &[&str],
+    ) -> Result<Vec<(String, Vec<ConfigEntry>)>> {
+        let mut found = Vec::new();
+        for names in names.chunks(TOPICS_PER_REQUEST) {
+            let asked =
+                names.iter().map(|name| ConfigResource::Topic(name.to_string()).to_describe(Some(keys)));
+            let request = DescribeConfigsRequest::default().with_resources(asked.collect());
+            let attempt = || async {
+                let answers = self.controller().await?.call(&request, 4).await?.results;
+                for answer in &answers {
+                    check_unless_gone(answer.error_code, &answer.error_message, &answer.resource_name)?;
+                }
+                Ok(answers)
+            };
+            let answers = self.cluster.retry("describing settings", attempt).await?.into_iter();
+            found.extend(answers.map(|answer| (answer.resource_name.to_string(), entries(answer.configs))));
+        }
+        Ok(found)
+    }
+
+    /// Changes each of the topics that still exist.
+    pub(super) async fn alter_topic_configs(&self, topics: &[(String, Vec<ConfigChange>)]) -> Result<()> {
+        for topics in topics.chunks(TOPICS_PER_REQUEST) {
+            let altered =
+                topics.iter().map(|(name, changes)| ConfigResource::Topic(name.clone()).to_alter(changes));
+            let request = IncrementalAlterConfigsRequest::default().with_resources(altered.collect());
+            let attempt = || async {
+                let answers = self.controller().await?.call(&request, 1).await?.responses;
+                answers
+                    .iter()
+                    .try_for_each(|it| check_unless_gone(it.error_code, &it.error_message, &it.resource_name))
+            };
+            self.cluster.retry("changing settings", attempt).await?;
+        }
+        Ok(())
+    }
+
     /// Only a broker itself knows, and can check, its own settings.
     async fn keeper(&self, resource: &ConfigResource) -> Result<Connection> {
         let controller = self.controller().await?;
@@ -162,4 +202,31 @@ impl Admin {
         )?;
         self.cluster.broker(*id, Lane::Prompt).await
     }
+}
+
+fn check_unless_gone(code: i16, message: &Option<StrBytes>, topic: &str) -> Result<()> {
+    match check_topic(code, message.as_ref(), topic) {
+        Err(Error::UnknownTopic(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Sorted by key.
+fn entries(described: Vec<DescribeConfigsResourceResult>) -> Vec<ConfigEntry> {
+    let entries = described.into_iter().map(|entry| ConfigEntry {
+        key: entry.name.to_string(),
+        value: entry.value.map(|value| value.to_string()),
+        source: match entry.config_source {
+            1 => ConfigSource::Topic,
+            2 => ConfigSource::Broker,
+            3 => ConfigSource::BrokerDefaults,
+            4 => ConfigSource::Static,
+            5 => ConfigSource::Default,
+            _ => ConfigSource::Unknown,
+        },
+        read_only: entry.read_only,
+    });
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_by(|one, other| one.key.cmp(&other.key));
+    entries
 }

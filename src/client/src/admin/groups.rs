@@ -110,14 +110,14 @@ impl Admin {
 
     /// All of a group's commits.
     pub async fn group_offsets(&self, id: &str) -> Result<Offsets> {
-        let coordinator = Coordinator::new(&self.cluster, id);
-        self.cluster.retry("reading commits", || coordinator.try_committed(None)).await
+        Coordinator::new(&self.cluster, id).committed(None).await
     }
 
     /// Commits for a group. Fails with [`ErrorCode::NonEmptyGroup`] while it has members.
     pub async fn set_group_offsets(&self, id: &str, offsets: &Offsets) -> Result<()> {
         let coordinator = Coordinator::new(&self.cluster, id);
-        match coordinator.commit(None, offsets).await {
+        let commits = offsets.iter().map(|(partition, &offset)| (partition.clone(), offset.into()));
+        match coordinator.commit(None, &commits.collect()).await {
             Err(error) if error.is_rebalance() => Err(Error::refused(ErrorCode::NonEmptyGroup, coordinator)),
             outcome => outcome,
         }

@@ -1,16 +1,22 @@
-//! Administration: topics, their settings and offsets, and groups. Start at [`Admin`].
+//! Administration: topics, their settings and offsets, groups, brokers and replicas. Start at [`Admin`].
 
+mod brokers;
 mod configs;
 mod groups;
+mod replicas;
+mod throttle;
 mod topics;
 
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, Lane};
+use crate::config::wire_millis;
 use crate::connection::Connection;
 use crate::{ClientConfig, Result};
+pub use brokers::{BrokerInfo, ClusterInfo};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{GroupInfo, GroupListing, MemberInfo};
+pub use replicas::{Election, FactorChange, Outcomes, Reassignment};
 pub use topics::NewTopic;
 
 /// Changes and describes a cluster. Each call finds the broker that it needs, and retries within
@@ -40,6 +46,11 @@ impl Admin {
         Ok(Self { cluster: Cluster::connect(config).await? })
     }
 
+    fn timeout_ms(&self) -> i32 {
+        wire_millis(self.cluster.config.request_timeout)
+    }
+
+    /// Descriptions are asked of it too, since other brokers hear of a change later.
     async fn controller(&self) -> Result<Connection> {
         match self.cluster.describe(Some([].into()), false).await?.controller {
             Some(id) => self.cluster.broker(id, Lane::Prompt).await,

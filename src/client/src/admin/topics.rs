@@ -9,7 +9,6 @@ use shardlog_wire::messages::create_topics_request::{
 use shardlog_wire::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
-use crate::config::wire_millis;
 use crate::error::{check, omitted};
 use crate::{BrokerId, Error, ErrorCode, Offsets, Place, Result, TopicInfo, TopicPartition, offsets, text};
 
@@ -146,17 +145,18 @@ impl Admin {
 
     /// Every topic, internal ones too, by name.
     pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
-        let metadata = self.cluster.retry("listing topics", || self.cluster.describe(None, false)).await?;
+        let attempt = || async { self.cluster.describe_at(&self.controller().await?, None, false).await };
+        let metadata = self.cluster.retry("listing topics", attempt).await?;
         Ok(metadata.topics.into_values().flatten().collect())
     }
 
     /// Fails with [`Error::UnknownTopic`] if there is none of this name.
     pub async fn describe_topic(&self, name: &str) -> Result<TopicInfo> {
-        self.cluster
-            .retry("describing a topic", || async {
-                self.cluster.metadata(&[name]).await?.topic(name).cloned()
-            })
-            .await
+        let attempt = || async {
+            let controller = self.controller().await?;
+            self.cluster.describe_at(&controller, Some([name].into()), false).await?.topic(name).cloned()
+        };
+        self.cluster.retry("describing a topic", attempt).await
     }
 
     /// The offset of `place` in each of `partitions`.
@@ -167,10 +167,6 @@ impl Admin {
             found.into_iter().map(|(partition, offset)| Ok((partition, offset?))).collect()
         };
         self.cluster.retry("listing offsets", attempt).await
-    }
-
-    fn timeout_ms(&self) -> i32 {
-        wire_millis(self.cluster.config.request_timeout)
     }
 }
 

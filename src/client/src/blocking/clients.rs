@@ -1,12 +1,16 @@
 //! The blocking twins of the async clients.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::runtime::Runtime;
-use crate::admin::{ConfigChange, ConfigEntry, ConfigResource, GroupInfo, GroupListing, NewTopic};
+use crate::admin::{
+    ClusterInfo, ConfigChange, ConfigEntry, ConfigResource, Election, FactorChange, GroupInfo, GroupListing,
+    NewTopic, Outcomes, Reassignment,
+};
 use crate::{
-    ClientConfig, ConsumerConfig, ConsumerRecord, Delivery, Offset, Offsets, Place, ProducerConfig, Record,
-    Result, TopicInfo, TopicPartition,
+    BrokerId, ClientConfig, ConsumerConfig, ConsumerRecord, Delivery, Offset, Offsets, Place, ProducerConfig,
+    Record, Result, TopicInfo, TopicPartition,
 };
 
 /// Declares the twin of a client, with twins of these async methods. `$this` is their `self`.
@@ -99,4 +103,14 @@ blocking!(Admin(ClientConfig) {
     fn group_offsets([&] self, id: &str) -> Offsets;
     fn set_group_offsets([&] self, id: &str, offsets: &Offsets) -> ();
     fn delete_group([&] self, id: &str) -> ();
+    fn describe_cluster([&] self) -> ClusterInfo;
+    fn replica_sizes([&] self, broker: BrokerId) -> BTreeMap<TopicPartition, u64>;
+    fn unregister_broker([&] self, broker: BrokerId) -> ();
+    fn reassign_partitions([&] self, targets: &BTreeMap<TopicPartition, Vec<BrokerId>>, factor: FactorChange) -> Outcomes;
+    fn cancel_reassignments([&] self, partitions: &[TopicPartition]) -> Outcomes;
+    fn list_reassignments([&] self) -> BTreeMap<TopicPartition, Reassignment>;
+    fn elect_leaders([&] self, election: Election, partitions: &[TopicPartition]) -> Outcomes;
+    fn throttle_reassignments([&] self, reassignments: &BTreeMap<TopicPartition, Reassignment>, bytes_per_second: u64) -> ();
+    fn throttle([&] self) -> Option<u64>;
+    fn remove_throttles([&] self) -> ();
 });

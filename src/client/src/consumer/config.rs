@@ -14,7 +14,7 @@ pub struct ConsumerConfig {
     /// `group.id`: needed to subscribe and to commit.
     pub group_id: Option<String>,
     /// `auto.offset.reset`, latest: where to start without a commit, or when the position has left the
-    /// log. `None` makes the poll fail instead.
+    /// log. `None` makes the poll fail instead, as it then does when records that were read have been lost.
     pub auto_offset_reset: Option<Place>,
     /// `enable.auto.commit`, true: a poll commits what earlier polls returned, and so do a rebalance
     /// and a close.
@@ -39,6 +39,8 @@ pub struct ConsumerConfig {
     pub fetch_max_bytes: u32,
     /// `max.partition.fetch.bytes`, 1 MiB.
     pub max_partition_fetch_bytes: u32,
+    /// `client.rack`: lets leaders send the consumer to a replica in this rack.
+    pub rack: Option<String>,
 }
 
 impl ConsumerConfig {
@@ -73,6 +75,7 @@ impl ConsumerConfig {
             "fetch.max.wait.ms" => self.fetch_max_wait = property.millis()?,
             "fetch.max.bytes" => self.fetch_max_bytes = property.number()?,
             "max.partition.fetch.bytes" => self.max_partition_fetch_bytes = property.number()?,
+            "client.rack" => self.rack = Some(value.to_owned()),
             _ => self.client.set(key, value)?,
         }
         Ok(())
@@ -115,6 +118,7 @@ impl From<ClientConfig> for ConsumerConfig {
             fetch_max_wait: Duration::from_millis(500),
             fetch_max_bytes: 50 << 20,
             max_partition_fetch_bytes: 1 << 20,
+            rack: None,
         }
     }
 }

@@ -7,58 +7,21 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use shardlog_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 use shardlog_wire::messages::fetch_response::PartitionData;
-use shardlog_wire::messages::{FetchRequest, FetchResponse};
 use tokio::task::JoinSet;
 
+use super::cursor::{Cursor, Gain, Position};
+use super::fetch::{Asked, fetch};
 use super::records::Chunk;
 use super::{ConsumerConfig, ConsumerRecord};
-use crate::cluster::{Cluster, Lane, Metadata, pause};
-use crate::config::wire_millis;
-use crate::coordinator::Coordinator;
-use crate::error::check;
-use crate::metadata::{Route, by_topic};
-use crate::{
-    BrokerId, Error, ErrorCode, LeaderEpoch, Offset, Offsets, Place, Result, TopicPartition, offsets,
-};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Position {
-    /// Wherever the group has committed.
-    Committed,
-    Wanted(Place),
-    /// There is none, and none may be chosen.
-    Missing,
-    /// `next` is the next record to hand out, and `fetch` the next to ask for.
-    At {
-        next: Offset,
-        fetch: Offset,
-    },
-}
-
-impl Position {
-    fn of(place: Option<Place>) -> Self {
-        match place {
-            Some(Place::Offset(offset)) => Self::At { next: offset, fetch: offset },
-            Some(place) => Self::Wanted(place),
-            None => Self::Missing,
-        }
-    }
-}
-
-#[derive(Debug)]
-struct Cursor {
-    position: Position,
-    route: Route,
-    /// When it last brought records, in fetches. A full fetch leaves out those that are asked for last.
-    served: u64,
-}
+use crate::cluster::{Cluster, Metadata, pause};
+use crate::coordinator::{Commit, Commits, Coordinator};
+use crate::{BrokerId, Error, Offset, Offsets, Place, Result, TopicPartition, offsets};
 
 enum Done {
-    Fetched(BrokerId, Offsets, Result<FetchResponse>),
+    Fetched(BrokerId, Result<Vec<(Asked, PartitionData)>>),
     Located(Result<Metadata>),
-    Committed(Vec<TopicPartition>, Result<Offsets>),
+    Committed(Vec<TopicPartition>, Result<Commits>),
     Listed(BTreeMap<TopicPartition, Place>, Result<BTreeMap<TopicPartition, Result<Offset>>>),
 }
 
@@ -104,7 +67,7 @@ impl Fetcher {
     ) -> Self {
         let position =
             if coordinator.is_some() { Position::Committed } else { Position::of(config.auto_offset_reset) };
-        let cursor = |partition| (partition, Cursor { position, route: Route::default(), served: 0 });
+        let cursor = |partition| (partition, Cursor::new(position));
         Self {
             cursors: partitions.into_iter().map(cursor).collect(),
             config,
@@ -135,17 +98,21 @@ impl Fetcher {
         known.collect()
     }
 
+    /// These offsets, each with the epoch of the record before it, if that was read.
+    pub fn commits(&self, offsets: &Offsets) -> Commits {
+        let commit = |partition, offset| {
+            self.cursors.get(partition).map_or(Commit::from(offset), |cursor| cursor.commit_at(offset))
+        };
+        offsets.iter().map(|(partition, &offset)| (partition.clone(), commit(partition, offset))).collect()
+    }
+
     /// `None` while it is being looked up.
     pub fn position(&mut self, partition: &TopicPartition) -> Result<Option<Offset>> {
-        match self.cursor(partition)?.position {
-            Position::At { next, .. } => Ok(Some(next)),
-            Position::Missing => Err(Error::NoPosition(partition.clone())),
-            Position::Committed | Position::Wanted(_) => Ok(None),
-        }
+        self.cursor(partition)?.position.offset(partition)
     }
 
     pub fn seek(&mut self, partition: &TopicPartition, place: Place) -> Result<()> {
-        self.cursor(partition)?.position = Position::of(Some(place));
+        self.cursor(partition)?.move_to(Some(place));
         self.buffered.retain(|chunk| chunk.partition != *partition);
         self.dirty = true;
         Ok(())
@@ -173,11 +140,10 @@ impl Fetcher {
                 Ok(false) | Err(_) => break,
             }
         }
-        if records.is_empty()
-            && let Some((partition, _)) =
-                self.cursors.iter().find(|(_, cursor)| cursor.position == Position::Missing)
-        {
-            return Err(Error::NoPosition(partition.clone()));
+        if records.is_empty() {
+            self.cursors
+                .iter()
+                .try_for_each(|(partition, cursor)| cursor.position.offset(partition).map(drop))?;
         }
         Ok(records)
     }
@@ -201,7 +167,7 @@ impl Fetcher {
         let Some(done) = self.tasks.join_next().await else { return std::future::pending().await };
         self.dirty = true;
         let outcome = match done.map_err(|_| Error::Closed)? {
-            Done::Fetched(broker, asked, response) => self.fetched(broker, &asked, response),
+            Done::Fetched(broker, answers) => self.fetched(broker, answers),
             Done::Located(metadata) => self.located(metadata),
             Done::Committed(asked, found) => self.recalled(&asked, found),
             Done::Listed(asked, found) => self.listed(&asked, found),
@@ -225,41 +191,27 @@ impl Fetcher {
         }
         let (mut leaderless, mut uncommitted, mut wanted) = (BTreeSet::new(), Vec::new(), BTreeMap::new());
         let mut fetchable: BTreeMap<BrokerId, Vec<_>> = BTreeMap::new();
-        for (partition, cursor) in &self.cursors {
-            match (cursor.position, cursor.route.leader) {
+        for (partition, cursor) in &mut self.cursors {
+            cursor.leave_follower_after(self.config.client.metadata_max_age);
+            match (cursor.position, cursor.source()) {
                 (Position::Committed, _) => uncommitted.push(partition.clone()),
                 (Position::Wanted(place), _) => drop(wanted.insert(partition.clone(), place)),
-                (Position::At { fetch, .. }, Some(leader)) if !self.fetching.contains(&leader) => {
-                    fetchable.entry(leader).or_default().push((
-                        cursor.served,
-                        partition,
-                        cursor.route.epoch,
-                        fetch,
-                    ));
+                (Position::At { fetch, .. }, Some(source)) if !self.fetching.contains(&source) => {
+                    fetchable.entry(source).or_default().push((cursor.served, cursor.ask(partition, fetch)));
                 }
                 _ => {}
             }
-            if cursor.route.leader.is_none() {
+            if cursor.source().is_none() {
                 leaderless.insert(Arc::clone(&partition.topic));
             }
         }
         for (broker, mut partitions) in fetchable {
-            partitions.sort();
-            let asked =
-                partitions.iter().map(|&(_, partition, _, offset)| (partition.clone(), offset)).collect();
-            let request = fetch_request(
-                &self.config,
-                partitions.into_iter().map(|(_, partition, epoch, offset)| (partition, epoch, offset)),
-            );
-            let (cluster, parked) = (Arc::clone(&self.cluster), self.config.fetch_max_wait);
+            partitions.sort_by_key(|&(served, _)| served);
+            let asked = partitions.into_iter().map(|(_, asked)| asked).collect();
+            let (cluster, config) = (Arc::clone(&self.cluster), Arc::clone(&self.config));
             self.fetching.insert(broker);
-            self.tasks.spawn(async move {
-                // Later versions name topics by id.
-                let call = async {
-                    cluster.broker(broker, Lane::Records).await?.call_parked(&request, 12, parked).await
-                };
-                Done::Fetched(broker, asked, call.await)
-            });
+            self.tasks
+                .spawn(async move { Done::Fetched(broker, fetch(&cluster, &config, broker, asked).await) });
         }
         if !leaderless.is_empty() {
             let (cluster, topics) = (Arc::clone(&self.cluster), Vec::from_iter(leaderless));
@@ -307,11 +259,10 @@ impl Fetcher {
             Err(error) => return self.tolerate(error),
         };
         let mut problems = Vec::new();
-        for (partition, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| cursor.route.leader.is_none())
-        {
+        for (partition, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| cursor.source().is_none()) {
             match metadata.topics.get(&*partition.topic) {
                 // This broker may not have heard of a new partition yet.
-                Some(Ok(topic)) => cursor.route.update(topic.route(partition.partition).unwrap_or_default()),
+                Some(Ok(topic)) => cursor.locate(topic.route(partition.partition).unwrap_or_default()),
                 Some(Err(error)) => problems.push(error.clone()),
                 None => {}
             }
@@ -319,15 +270,19 @@ impl Fetcher {
         problems.into_iter().try_for_each(|error| self.tolerate(error))
     }
 
-    fn recalled(&mut self, asked: &[TopicPartition], found: Result<Offsets>) -> Result<()> {
+    fn recalled(&mut self, asked: &[TopicPartition], found: Result<Commits>) -> Result<()> {
         self.recalling.finish(found.is_ok());
         let found = match found {
             Ok(found) => found,
             Err(error) => return self.tolerate(error),
         };
         for partition in asked {
-            let place = found.get(partition).copied().map(Place::Offset).or(self.config.auto_offset_reset);
-            self.replace(partition, Position::Committed, Position::of(place));
+            let reset = self.config.auto_offset_reset;
+            match (self.cursor_still_at(partition, Position::Committed), found.get(partition)) {
+                (Some(cursor), Some(&commit)) => cursor.resume(commit),
+                (Some(cursor), None) => cursor.move_to(reset),
+                (None, _) => {}
+            }
         }
         Ok(())
     }
@@ -341,11 +296,9 @@ impl Fetcher {
         for (partition, offset) in found.into_iter().flatten() {
             match (asked.get(&partition), offset) {
                 (Some(&place), Ok(offset)) => {
-                    self.replace(
-                        &partition,
-                        Position::Wanted(place),
-                        Position::At { next: offset, fetch: offset },
-                    );
+                    if let Some(cursor) = self.cursor_still_at(&partition, Position::Wanted(place)) {
+                        cursor.move_to(Some(Place::Offset(offset)));
+                    }
                 }
                 (_, outcome) => problems.extend(outcome.err()),
             }
@@ -354,81 +307,39 @@ impl Fetcher {
         problems.into_iter().try_for_each(|error| self.tolerate(error))
     }
 
-    /// Does nothing if a seek has come in between.
-    fn replace(&mut self, partition: &TopicPartition, old: Position, new: Position) {
-        if let Some(cursor) = self.cursors.get_mut(partition).filter(|cursor| cursor.position == old) {
-            cursor.position = new;
-        }
+    /// `None` if a seek has come in between.
+    fn cursor_still_at(&mut self, partition: &TopicPartition, position: Position) -> Option<&mut Cursor> {
+        self.cursors.get_mut(partition).filter(|cursor| cursor.position == position)
     }
 
-    fn fetched(&mut self, broker: BrokerId, asked: &Offsets, response: Result<FetchResponse>) -> Result<()> {
+    fn fetched(&mut self, broker: BrokerId, answers: Result<Vec<(Asked, PartitionData)>>) -> Result<()> {
         self.fetching.remove(&broker);
         self.fetches += 1;
-        let mut problems = Vec::new();
-        match response
-            .and_then(|response| check(response.error_code, None, "a fetch").map(|()| response.responses))
-        {
-            Ok(topics) => {
-                for topic in topics {
-                    let name = Arc::<str>::from(topic.topic.as_str());
-                    for data in topic.partitions {
-                        let partition = TopicPartition::new(Arc::clone(&name), data.partition_index);
-                        let Some(&from) = asked.get(&partition) else { continue };
-                        problems.extend(self.accept(partition, from, data).err());
-                    }
-                }
-            }
+        let answers = match answers {
+            Ok(answers) => answers,
             Err(error) => {
-                let led = self.cursors.values_mut().filter(|cursor| cursor.route.leader == Some(broker));
-                led.for_each(|cursor| cursor.route.leader = None);
-                problems.push(error);
+                let reading = self.cursors.values_mut().filter(|cursor| cursor.source() == Some(broker));
+                reading.for_each(Cursor::forget_source);
+                return self.tolerate(error);
+            }
+        };
+        let (mut problems, mut referred) = (Vec::new(), false);
+        for (asked, data) in answers {
+            let Some(cursor) = self.cursors.get_mut(&asked.partition) else { continue };
+            match cursor.accept(broker, &asked, data, self.config.auto_offset_reset) {
+                Ok(Gain::Records(chunk)) => {
+                    cursor.served = self.fetches;
+                    self.buffered.push_back(chunk);
+                }
+                Ok(Gain::Nothing) => {}
+                Ok(Gain::Referral) => referred = true,
+                Err(error) => problems.push(error),
             }
         }
-        if problems.is_empty() && self.cursors.values().all(|cursor| cursor.route.leader.is_some()) {
+        // A referral proves nothing: it may be to a broker that cannot be reached, again and again.
+        if !referred && self.cursors.values().all(|cursor| cursor.source().is_some()) {
             self.locating.failures = 0;
         }
         problems.into_iter().try_for_each(|error| self.tolerate(error))
     }
-
-    fn accept(&mut self, partition: TopicPartition, from: Offset, data: PartitionData) -> Result<()> {
-        let Some(cursor) = self.cursors.get_mut(&partition) else { return Ok(()) };
-        let Position::At { fetch, .. } = &mut cursor.position else { return Ok(()) };
-        if *fetch != from {
-            // A seek came in between.
-            return Ok(());
-        }
-        if data.error_code == ErrorCode::OffsetOutOfRange.code() {
-            cursor.position = Position::of(self.config.auto_offset_reset);
-            return Ok(());
-        }
-        check(data.error_code, None, &partition).inspect_err(|_| cursor.route.leader = None)?;
-        if let Some(bytes) = data.records.filter(|bytes| !bytes.is_empty()) {
-            let chunk = Chunk::new(partition, from, bytes);
-            *fetch = chunk.end();
-            cursor.served = self.fetches;
-            self.buffered.push_back(chunk);
-        }
-        Ok(())
-    }
-}
-
-fn fetch_request<'a>(
-    config: &ConsumerConfig,
-    partitions: impl Iterator<Item = (&'a TopicPartition, Option<LeaderEpoch>, Offset)>,
-) -> FetchRequest {
-    let entries = partitions.map(|(partition, epoch, offset)| {
-        let entry = FetchPartition::default()
-            .with_partition(partition.partition)
-            .with_current_leader_epoch(LeaderEpoch::to_wire(epoch))
-            .with_fetch_offset(offset.0)
-            .with_partition_max_bytes(config.max_partition_fetch_bytes as i32);
-        (partition, entry)
-    });
-    let topics = by_topic(entries)
-        .map(|(name, entries)| FetchTopic::default().with_topic(name).with_partitions(entries));
-    FetchRequest::default()
-        .with_max_wait_ms(wire_millis(config.fetch_max_wait))
-        .with_min_bytes(config.fetch_min_bytes as i32)
-        .with_max_bytes(config.fetch_max_bytes as i32)
-        .with_topics(topics.collect())
 }

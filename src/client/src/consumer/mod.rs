@@ -3,6 +3,9 @@
 
 mod assignor;
 mod config;
+mod cursor;
+mod epochs;
+mod fetch;
 mod fetcher;
 mod member;
 mod records;
@@ -242,7 +245,7 @@ impl Consumer {
         if self.is_joining() && !offsets.is_empty() {
             return Err(Error::refused(ErrorCode::RebalanceInProgress, coordinator));
         }
-        let outcome = coordinator.commit(self.generation.as_ref(), offsets).await;
+        let outcome = coordinator.commit(self.generation.as_ref(), &self.fetcher.commits(offsets)).await;
         match (outcome, &self.membership) {
             (Err(error), Some(membership)) if error.is_rebalance() => {
                 self.superseded = true;
@@ -259,7 +262,7 @@ impl Consumer {
     /// The group's commits for the assigned partitions. Those with none are left out.
     pub async fn committed(&self) -> Result<Offsets> {
         let (coordinator, partitions) = (self.coordinator()?, self.assignment());
-        self.cluster.retry("reading commits", || coordinator.try_committed(Some(&partitions))).await
+        coordinator.committed(Some(&partitions)).await
     }
 
     fn coordinator(&self) -> Result<&Arc<Coordinator>> {
@@ -290,8 +293,11 @@ impl Consumer {
     /// A failure only means that some records may be read twice. The member rejoins once `hold` is dropped.
     fn commit_in_background(&mut self, hold: Option<Hold>) {
         let Some(coordinator) = self.coordinator.clone().filter(|_| self.config.auto_commit) else { return };
-        let (earlier, generation, positions) =
-            (self.committing.take(), self.generation.clone(), self.fetcher.positions());
+        let (earlier, generation, positions) = (
+            self.committing.take(),
+            self.generation.clone(),
+            self.fetcher.commits(&self.fetcher.positions()),
+        );
         self.committing = Some(tokio::spawn(async move {
             if let Some(earlier) = earlier {
                 _ = earlier.await;

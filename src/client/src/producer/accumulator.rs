@@ -318,6 +318,14 @@ impl Accumulator {
         }
     }
 
+    /// Notes the leader that the refusal of `batch` names, so that the retry need not wait for metadata.
+    pub fn redirect(&mut self, batch: &Batch, leader: i32, epoch: i32) {
+        let partition = &mut self.partitions[batch.slot];
+        if partition.route.follow(leader, epoch) {
+            partition.retry_at = None;
+        }
+    }
+
     pub fn topic_names(&self) -> Vec<Arc<str>> {
         self.topics.keys().cloned().collect()
     }

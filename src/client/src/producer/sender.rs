@@ -192,7 +192,7 @@ impl Link {
 fn settle(shared: &Shared, sent: InFlight, reply: Result<Bytes>) {
     let outcomes = reply.and_then(|message| match shared.config.acks {
         Acks::None => Ok(vec![Some(Ok(None)); sent.batches.len()]),
-        _ => Ok(outcomes(&guard::decode_response(message, sent.version)?, &sent.batches)),
+        _ => Ok(outcomes(shared, &guard::decode_response(message, sent.version)?, &sent.batches)),
     });
     let mut outcomes =
         outcomes.unwrap_or_else(|error| vec![Some(Err(error)); sent.batches.len()]).into_iter();
@@ -215,8 +215,15 @@ fn settle(shared: &Shared, sent: InFlight, reply: Result<Bytes>) {
     }
 }
 
-/// What the response says of each of `batches`, which are sorted.
-fn outcomes(response: &ProduceResponse, batches: &[Batch]) -> Vec<Option<Result<Option<Offset>>>> {
+/// What the response says of each of `batches`, which are sorted. Takes note of the new leaders that it names.
+fn outcomes(
+    shared: &Shared,
+    response: &ProduceResponse,
+    batches: &[Batch],
+) -> Vec<Option<Result<Option<Offset>>>> {
+    for node in &response.node_endpoints {
+        shared.cluster.note_broker(BrokerId(node.node_id.0), &node.host, node.port);
+    }
     let mut outcomes = vec![None; batches.len()];
     for topic in &response.responses {
         for answer in &topic.partition_responses {
@@ -224,6 +231,10 @@ fn outcomes(response: &ProduceResponse, batches: &[Batch]) -> Vec<Option<Result<
             let found = batches
                 .binary_search_by(|batch| (&*batch.partition.topic, batch.partition.partition).cmp(&key));
             let Ok(index) = found else { continue };
+            if answer.error_code != 0 {
+                let hint = &answer.current_leader;
+                lock(&shared.buffer).redirect(&batches[index], hint.leader_id.0, hint.leader_epoch);
+            }
             let reason =
                 answer.record_errors.first().and_then(|record| record.batch_index_error_message.as_ref());
             outcomes[index] = Some(if answer.error_code == ErrorCode::DuplicateSequenceNumber.code() {

@@ -171,6 +171,16 @@ fn a_new_leader_gets_nothing_until_the_old_one_has_answered() {
 }
 
 #[test]
+fn a_refusal_that_names_the_new_leader_is_retried_there_without_a_pause() {
+    let mut scenario = Scenario::under_way(1);
+    let [second] = scenario.send();
+    scenario.buffer.redirect(&second, 2, 1);
+    scenario.fail(second, ErrorCode::NotLeaderOrFollower);
+    let plan = scenario.buffer.drain(scenario.now, |_| true);
+    assert_eq!(Vec::from_iter(plan.requests.into_keys()), [BrokerId(2)]);
+}
+
+#[test]
 fn retries_are_limited() {
     let mut scenario = Scenario::new(&[Some(1)], &[("retries", "1")]);
     scenario.append(1);
