@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod cluster;
 mod config;
 mod consume;
 mod group;
@@ -44,6 +45,8 @@ enum Command {
     Group(group::Group),
     /// Show and change the settings of topics and brokers
     Config(config::Config),
+    /// Show a cluster, move replicas between its brokers, or try one out
+    Cluster(cluster::Cluster),
     /// Look into a partition's files
     Log(log::Log),
     /// Load any Kafka broker, and measure it
@@ -64,6 +67,7 @@ impl Cli {
             Command::Consume(consume) => consume.run(),
             Command::Group(group) => group.run(),
             Command::Config(config) => config.run(),
+            Command::Cluster(cluster) => cluster.run(),
             Command::Log(log) => log.run(),
             Command::Bench(bench) => bench.run(),
             Command::Tune(tune) => tune.run(),
