@@ -1,6 +1,7 @@
 //! `shardlog cluster`.
 
 mod local;
+mod migrate;
 mod moves;
 mod status;
 
@@ -86,6 +87,8 @@ enum Action {
     },
     /// Run etcd and three brokers on this machine, until Ctrl-C
     Local(local::Local),
+    /// Move a stopped single node's metadata into etcd, so that other brokers can join it
+    Migrate(migrate::Migrate),
     #[command(hide = true)]
     Tether(local::Tether),
 }
@@ -154,6 +157,7 @@ impl Cluster {
                 Ok(format.done(sentence, &json!({"elected": names(&elected)}))?)
             }
             Action::Local(local) => local.run(format),
+            Action::Migrate(migrate) => migrate.run(format),
             Action::Tether(tether) => tether.run(),
         }
     }

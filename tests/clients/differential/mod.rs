@@ -9,6 +9,7 @@ mod configs;
 mod groups;
 mod offsets;
 mod records;
+mod replicas;
 mod side;
 mod topics;
 mod tree;
@@ -34,6 +35,10 @@ const STEPS: &[(usize, Step)] = &[
     (1, topics::delete_topics),
     (1, topics::create_partitions),
     (2, topics::describe_topic_partitions),
+    (2, replicas::alter_partition_reassignments),
+    (1, replicas::list_partition_reassignments),
+    (1, replicas::elect_leaders),
+    (1, replicas::unregister_broker),
     (16, records::produce),
     (8, records::fetch),
     (3, records::fetch_in_session),

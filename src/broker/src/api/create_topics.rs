@@ -71,7 +71,11 @@ fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
 impl Context {
     /// Creates the group coordinator's topic unless it exists. On success every shard serves it.
     pub async fn create_offsets_topic(&self) -> Result<(), Refusal> {
-        let (groups, brokers) = (&self.config.groups, self.image().brokers.len());
+        let (groups, image) = (&self.config.groups, self.image());
+        // The controller adds the other replicas as brokers come.
+        let staying =
+            image.brokers.values().filter(|broker| !broker.stopping && !image.is_leaving(broker.id));
+        let brokers = staying.count().max(1);
         let settings = [
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),

@@ -11,13 +11,15 @@ use shardlog_wire::messages::{DescribeTopicPartitionsRequest, DescribeTopicParti
 
 use super::Context;
 use super::metadata::why_missing;
-use super::reply::{TOPIC_OPERATIONS, broker_id, broker_ids, offline_replicas, topic_name};
+use super::reply::{TOPIC_OPERATIONS, broker_id, broker_ids, topic_name};
+use super::roster::Roster;
 
 pub async fn handle(
     cx: &Context,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let image = cx.image();
+    let roster = Roster::of(cx, &image);
     let mut response = DescribeTopicPartitionsResponse::default();
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (first_name, first_index) = match &request.cursor {
@@ -49,7 +51,7 @@ pub async fn handle(
             continue;
         };
         let start = if name == first_name { first_index } else { 0 };
-        let described = describe(&image, topic, start, room);
+        let described = describe(&image, &roster, topic, start, room);
         let end = start + described.partitions.len();
         room -= described.partitions.len();
         response.topics.push(described);
@@ -70,7 +72,13 @@ fn failure(name: &str, error: ErrorCode) -> DescribeTopicPartitionsResponseTopic
     named(name).with_error_code(error.code())
 }
 
-fn describe(image: &Image, topic: &Topic, start: usize, most: usize) -> DescribeTopicPartitionsResponseTopic {
+fn describe(
+    image: &Image,
+    roster: &Roster,
+    topic: &Topic,
+    start: usize,
+    most: usize,
+) -> DescribeTopicPartitionsResponseTopic {
     let partitions = topic.partitions_with_ids().skip(start).take(most).map(|(id, partition)| {
         // Kafka's "last known" are those that stopped uncleanly while they were eligible.
         let eligible = |stale| {
@@ -79,13 +87,13 @@ fn describe(image: &Image, topic: &Topic, start: usize, most: usize) -> Describe
         };
         DescribeTopicPartitionsResponsePartition::default()
             .with_partition_index(id.index)
-            .with_leader_id(broker_id(partition.leader))
+            .with_leader_id(broker_id(roster.serving(partition.leader).ok()))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&*partition.replicas))
             .with_isr_nodes(broker_ids(partition.isr_brokers()))
             .with_eligible_leader_replicas(Some(eligible(false)))
             .with_last_known_elr(Some(eligible(true)))
-            .with_offline_replicas(offline_replicas(image, &partition.replicas))
+            .with_offline_replicas(roster.offline(&partition.replicas))
     });
     named(&topic.name)
         .with_topic_id(topic.id.0)

@@ -3,6 +3,9 @@
 //! In v0 an empty list means all topics; from v1 a null one does. Before v4 a client cannot decline
 //! auto-creation. v10 adds topic ids to the reply, and v12 to the request. A topic that is auto-created is
 //! described in the same reply, where Kafka has the client ask again.
+//!
+//! Clients send admin requests to the controller that this names. Any broker forwards them, so while there is
+//! none to name, another stands in.
 
 use indexmap::IndexSet;
 use shardlog_cluster::{
@@ -14,40 +17,49 @@ use shardlog_wire::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use shardlog_wire::messages::{MetadataRequest, MetadataResponse, TopicName};
-use shardlog_wire::{ErrorCode, TopicId};
+use shardlog_wire::{BrokerId, ErrorCode, TopicId};
 
 use super::Context;
 use super::reply::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, brokers_on, offline_replicas, operations_if,
-    text, topic_name,
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, operations_if, text, topic_name,
 };
+use super::roster::Roster;
 
 pub async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     let wanted = request.topics.filter(|topics| cx.version > 0 || !topics.is_empty());
+    if let Some(wanted) =
+        wanted.as_ref().filter(|_| request.allow_auto_topic_creation && cx.config.auto_create_topics)
+        && let Some(names) = names_only(wanted)
+    {
+        create_missing(cx, &names).await;
+    }
+    let image = cx.image();
+    let roster = Roster::of(cx, &image);
+    let describe = |topic: &Topic| describe(cx.version, &roster, topic);
     let mut topics = match wanted {
-        None => {
-            let image = cx.image();
-            image.topics().map(|topic| describe(&image, topic)).collect()
-        }
-        Some(wanted) => chosen_topics(cx, wanted, request.allow_auto_topic_creation).await,
+        None => image.topics().map(|topic| describe(topic)).collect(),
+        Some(wanted) => chosen_topics(cx.version, &image, wanted, describe),
     };
     // An unknown id names nothing that could be authorized.
     for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
         topic.topic_authorized_operations =
             operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     }
-    let image = cx.image();
-    let brokers = brokers_on(&image, cx.listener_name()).map(|(id, endpoint, rack)| {
+    let up = || roster.reachable().filter(|(.., broker)| broker.is_up);
+    let mut candidates =
+        image.controller.into_iter().chain([cx.config.node_id]).chain(up().map(|(id, ..)| id));
+    let controller = candidates.find(|&id| roster.is_serving(id));
+    let brokers = up().map(|(id, endpoint, broker)| {
         MetadataResponseBroker::default()
-            .with_node_id(id)
+            .with_node_id(id.0.into())
             .with_host(text(&endpoint.host))
             .with_port(endpoint.port.into())
-            .with_rack(rack)
+            .with_rack(broker.rack.map(text))
     });
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(&image.cluster_id)))
-        .with_controller_id(broker_id(image.controller))
+        .with_controller_id(broker_id(controller))
         .with_topics(topics)
         .with_cluster_authorized_operations(operations_if(
             request.include_cluster_authorized_operations,
@@ -55,37 +67,37 @@ pub async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse 
         ))
 }
 
+/// The names asked for, unless the request goes by ids.
+fn names_only(wanted: &[MetadataRequestTopic]) -> Option<IndexSet<TopicName>> {
+    wanted.iter().map(|topic| topic.name.clone().filter(|_| topic.topic_id.is_nil())).collect()
+}
+
 /// A topic asked for twice is described once, or a small request could call for a reply of any size.
-async fn chosen_topics(
-    cx: &Context,
+fn chosen_topics(
+    version: i16,
+    image: &Image,
     wanted: Vec<MetadataRequestTopic>,
-    may_create: bool,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
     let ids: IndexSet<TopicId> =
         wanted.iter().filter_map(|topic| TopicId::from_wire(topic.topic_id)).collect();
-    if cx.version >= 12 && !ids.is_empty() {
-        let image = cx.image();
+    if version >= 12 && !ids.is_empty() {
         let by_id = |id: TopicId| match image.topic_by_id(id) {
-            Some(topic) => describe(&image, topic),
+            Some(topic) => describe(topic),
             None => failure(ErrorCode::UnknownTopicId).with_name(None).with_topic_id(id.0),
         };
         return ids.into_iter().map(by_id).collect();
     }
-    if !ids.is_empty() || wanted.iter().any(|topic| topic.name.is_none()) {
+    let Some(names) = names_only(&wanted) else {
         let invalid = |topic: MetadataRequestTopic| {
             failure(ErrorCode::InvalidRequest)
                 .with_name(Some(topic.name.unwrap_or_default()))
                 .with_topic_id(topic.topic_id)
         };
         return wanted.into_iter().map(invalid).collect();
-    }
-    let names: IndexSet<TopicName> = wanted.into_iter().filter_map(|topic| topic.name).collect();
-    if may_create && cx.config.auto_create_topics {
-        create_missing(cx, &names).await;
-    }
-    let image = cx.image();
+    };
     let by_name = |name: TopicName| match image.topic(&name) {
-        Some(topic) => describe(&image, topic),
+        Some(topic) => describe(topic),
         None => failure(why_missing(&name)).with_is_internal(is_internal_topic(&name)).with_name(Some(name)),
     };
     names.into_iter().map(by_name).collect()
@@ -118,16 +130,24 @@ fn failure(error: ErrorCode) -> MetadataResponseTopic {
     MetadataResponseTopic::default().with_error_code(error.code())
 }
 
-fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
+fn describe(version: i16, roster: &Roster, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic.partitions_with_ids().map(|(id, partition)| {
+        let (leader, offline) = (roster.serving(partition.leader), roster.offline(&partition.replicas));
+        let error = match leader {
+            Err(ErrorCode::ListenerNotFound) if version < 6 => Some(ErrorCode::LeaderNotAvailable),
+            Ok(_) if version == 0 && !offline.is_empty() => Some(ErrorCode::ReplicaNotAvailable),
+            _ => leader.err(),
+        };
+        // A client of v0 looks up the address of each.
+        let is_shown = |id: &&BrokerId| version > 0 || roster.is_serving(**id);
         MetadataResponsePartition::default()
-            .with_error_code(partition.leader.map_or(ErrorCode::LeaderNotAvailable.code(), |_| 0))
+            .with_error_code(error.map_or(0, |error| error.code()))
             .with_partition_index(id.index)
-            .with_leader_id(broker_id(partition.leader))
+            .with_leader_id(broker_id(leader.ok()))
             .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(broker_ids(&*partition.replicas))
-            .with_isr_nodes(broker_ids(partition.isr_brokers()))
-            .with_offline_replicas(offline_replicas(image, &partition.replicas))
+            .with_replica_nodes(broker_ids(partition.replicas.iter().filter(is_shown)))
+            .with_isr_nodes(broker_ids(partition.isr_brokers().filter(is_shown)))
+            .with_offline_replicas(offline)
     });
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))

@@ -6,6 +6,7 @@
 //! `connection::pipeline` and [`fetch`].
 
 mod alter_configs;
+mod alter_partition_reassignments;
 mod api_versions;
 mod config_entries;
 mod create_partitions;
@@ -18,6 +19,7 @@ mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
 mod describe_topic_partitions;
+mod elect_leaders;
 mod envelope;
 pub(crate) mod fetch;
 mod find_coordinator;
@@ -30,13 +32,17 @@ mod leave_group;
 mod list_config_resources;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod partition_changes;
 mod reply;
+mod roster;
 mod sync_group;
+mod unregister_broker;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -101,9 +107,13 @@ apis! {
     DescribeLogDirs 1..=4 => describe_log_dirs,
     CreatePartitions 0..=3 => create_partitions,
     DeleteGroups 0..=2 => delete_groups,
+    ElectLeaders 0..=2 => elect_leaders,
     IncrementalAlterConfigs 0..=1 => incremental_alter_configs,
+    AlterPartitionReassignments 0..=1 => alter_partition_reassignments,
+    ListPartitionReassignments 0..=0 => list_partition_reassignments,
     OffsetDelete 0..=0 => offset_delete,
     DescribeCluster 0..=2 => describe_cluster,
+    UnregisterBroker 0..=0 => unregister_broker,
     ListConfigResources 0..=1 => list_config_resources,
     DescribeTopicPartitions 0..=0 => describe_topic_partitions,
 }

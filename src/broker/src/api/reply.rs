@@ -1,6 +1,6 @@
 //! What the replies of the metadata and admin APIs have in common.
 
-use shardlog_cluster::{Endpoint, Image, Mode, Refusal};
+use shardlog_cluster::{Mode, Refusal};
 use shardlog_wire::messages::{self, TopicName};
 use shardlog_wire::{BrokerId, StrBytes};
 
@@ -32,21 +32,6 @@ pub fn broker_ids<'a>(ids: impl IntoIterator<Item = &'a BrokerId>) -> Vec<messag
 
 pub fn from_wire_ids(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
     ids.iter().map(|id| BrokerId(id.0)).collect()
-}
-
-pub fn offline_replicas(image: &Image, replicas: &[BrokerId]) -> Vec<messages::BrokerId> {
-    broker_ids(replicas.iter().filter(|replica| !image.brokers.contains_key(replica)))
-}
-
-/// The brokers that have a listener of this name, with its address and their rack.
-pub fn brokers_on<'a>(
-    image: &'a Image,
-    listener: &'a str,
-) -> impl Iterator<Item = (messages::BrokerId, &'a Endpoint, Option<StrBytes>)> {
-    let on_listener = |broker: &'a shardlog_cluster::Broker| {
-        Some((broker.id.0.into(), broker.endpoints.get(listener)?, broker.rack.as_ref().map(text)))
-    };
-    image.brokers.values().filter_map(on_listener)
 }
 
 /// An outcome as an error code and a message.

@@ -126,7 +126,9 @@ impl Evening<'_> {
         let partitions = &self.layout.partitions;
         let mut shares = HashMap::<usize, [i64; 2]>::new();
         for (side, node) in [from, to].into_iter().enumerate() {
-            self.held[node].iter().for_each(|&index| shares.entry(partitions[index].topic).or_default()[side] += 1);
+            self.held[node]
+                .iter()
+                .for_each(|&index| shares.entry(partitions[index].topic).or_default()[side] += 1);
         }
         let cost = |index: usize| {
             let (before, now) = (&partitions[index].before, &partitions[index].now);

@@ -185,7 +185,7 @@ fn a_new_broker_gets_its_share_of_each_topic() {
             .iter()
             .filter(|(name, it)| *name.topic == *topic && it.replicas.contains(&BrokerId(4)));
         let held = held.count();
-assert!(held.abs_diff(share) <= 1, "{held} of {topic}");
+        assert!(held.abs_diff(share) <= 1, "{held} of {topic}");
     }
 }
 

@@ -1,0 +1,39 @@
+//! `shardlog cluster migrate`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use shardlog_broker::config::Config;
+
+use crate::cli::args::{Pair, pair};
+use crate::cli::output::Format;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  shardlog cluster migrate server.properties
+  shardlog cluster migrate --override etcd.endpoints=127.0.0.1:2379")]
+pub struct Migrate {
+    /// The properties that the broker will run with, etcd.endpoints among them
+    file: Option<PathBuf>,
+    /// Set one key, over the file (repeatable)
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
+    overrides: Vec<Pair>,
+}
+
+impl Migrate {
+    pub fn run(self, format: Format) -> Result<()> {
+        let moved = shardlog_broker::migrate(&Config::load(self.file.as_deref(), &self.overrides)?)?;
+        let (topics, partitions) = (moved.topics, moved.partitions);
+        let sentence = format!(
+            "Moved cluster {} into etcd, with {topics} topic(s) and {partitions} partition(s). Start the broker with the same settings.",
+            moved.cluster_id
+        );
+        Ok(format.done(
+            sentence,
+            &json!({"cluster": moved.cluster_id, "topics": topics, "partitions": partitions}),
+        )?)
+    }
+}
