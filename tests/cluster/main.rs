@@ -3,8 +3,10 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 mod acknowledgements;
+mod command;
 mod common;
 mod coordinators;
+mod descriptions;
 mod divergence;
 mod elections;
 mod faults;
@@ -13,5 +15,9 @@ mod forwarding;
 mod ledger;
 mod membership;
 mod migration;
+mod kafka_tools;
+mod local;
+mod operations;
+mod own_client;
 mod routing;
 mod store;
