@@ -35,3 +35,21 @@ fn a_long_poll_with_a_flood_behind_it_does_not_outlive_its_client() {
     drop(connection);
     wait_until("the connection is closed", || broker.metrics().sum("shardlog_shard_connections", &[]) == 0.0);
 }
+
+#[test]
+fn a_large_fetch_does_not_wait_for_the_memory_that_producers_hold() {
+    let broker = Broker::start_with(&[("shard.count", "1"), ("queued.max.request.bytes", "1000000")]);
+    let (mut producer, mut fetcher) = (broker.connect(), broker.connect());
+    let topic = producer.create_topic("busy", 1, &[]);
+    let write = request::produce(&topic, [(0, Batch::of([vec![0; 900_000]]).encode())]);
+    let (frame, pending) = producer.frame(9, &write);
+    let (most, rest) = frame.split_at(800_000);
+    producer.send_bytes(most);
+    wait_until("it has arrived", || broker.metrics().sum("shardlog_shard_received_bytes_total", &[]) >= 8e5);
+
+    let reply = fetcher.call(&request::fetch(&topic, (0..10_000).map(|partition| (partition, 0))));
+    assert_eq!(reply.responses[0].partitions.len(), 10_000);
+    // Had the fetch waited, it would have been until this frame was given up.
+    producer.send_bytes(rest);
+    assert_eq!(producer.receive(pending).responses[0].partition_responses[0].error_code, 0);
+}

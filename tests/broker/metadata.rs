@@ -86,6 +86,20 @@ fn each_listener_gives_its_own_advertised_address() {
 }
 
 #[test]
+fn only_the_inter_broker_listener_takes_a_followers_fetch() {
+    let (mut broker, second) = (Broker::stopped(), Port::reserve().unwrap());
+    broker.set("listeners", format!("IN://{},OUT://{second}", broker.address()));
+    broker.set("listener.security.protocol.map", "IN:PLAINTEXT,OUT:PLAINTEXT").launch();
+    let topic = broker.connect().create_topic("t", 1, &[]);
+    let fetch = request::fetch(&topic, [(0, 0)]).with_replica_id(2.into());
+    for (address, is_answered) in [(broker.address(), true), (second.to_string(), false)] {
+        let mut connection = Connection::open(&address);
+        let pending = connection.send_at(12, &fetch);
+        assert_eq!(connection.try_receive(pending).is_some(), is_answered);
+    }
+}
+
+#[test]
 fn across_restarts_ids_stay_epochs_rise_and_producer_ids_are_new() {
     let mut broker = Broker::start();
     let topic = broker.connect().create_topic("t", 1, &[]);

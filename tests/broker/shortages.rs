@@ -45,3 +45,15 @@ fn accepting_resumes_once_there_are_descriptors_again() {
     set_limit(&mut broker, "nofile", "1024");
     broker.connect().create_topic("t", 1, &[]);
 }
+
+#[test]
+fn a_log_that_could_not_be_created_is_tried_again_unasked() {
+    let broker = Broker::start();
+    let (mut connection, obstacle) = (broker.connect(), broker.partition_dir("t", 0));
+    std::fs::write(&obstacle, "").unwrap();
+    let topic = connection.create_topic("t", 1, &[]);
+    let mut outcome = || error(connection.produce(&topic, 0, &Batch::of(["a"])).error_code);
+    assert_eq!(outcome(), Some(KafkaStorageError));
+    std::fs::remove_file(obstacle).unwrap();
+    wait_until("a write succeeds", || outcome().is_none());
+}

@@ -247,3 +247,16 @@ fn a_broker_removes_a_log_that_moved_away_even_while_it_was_down() {
     cluster.wait_until_identical("events");
     assert_eq!(cluster.read_values(&topic, 0), ["a", "b"]);
 }
+
+#[test]
+fn a_damaged_log_is_kept_aside_and_copied_afresh() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[]);
+    cluster.append(&topic, 0, &Batch::of(["a", "b"]));
+    cluster[2].stop();
+    std::fs::write(&cluster[2].partition_files("events", 0, "log")[0], "").unwrap();
+    cluster.heal();
+    cluster.wait_until_in_sync("events");
+    assert_eq!(stored_values(&cluster[2], &topic), ["a", "b"]);
+    assert_eq!(directories(&cluster[2]).len(), 2);
+}

@@ -84,6 +84,10 @@ impl Plane for Served<'_> {
         Ok(())
     }
 
+    async fn is_incomplete(&self) -> bool {
+        self.plane.has_logs_to_retry().await
+    }
+
     fn set_lease(&self, until: Option<Instant>) {
         self.plane.set_lease(until);
     }

@@ -35,6 +35,11 @@ impl Epochs {
         self.0.last().map(|&(epoch, _)| epoch)
     }
 
+    /// Where each epoch starts that another may have come before.
+    pub fn boundaries(&self) -> impl Iterator<Item = Offset> {
+        self.0.iter().filter(|&&(epoch, _)| epoch > LeaderEpoch(0)).map(|&(_, start)| start)
+    }
+
     /// Forgets the epochs that have no record before `end`.
     #[inline]
     pub fn truncate(&mut self, end: Offset) {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use shardlog_shards::{Budget, Buffer, Permit, Socket};
-use shardlog_wire::Malformed;
-use shardlog_wire::frame::frame_len;
+use shardlog_wire::frame::{PREFIX_BYTES, frame_len};
+use shardlog_wire::{ApiKey, Malformed};
 
 use super::Closed;
 use crate::shard::Shard;
@@ -19,6 +19,8 @@ const READ_BYTES: usize = 128 << 10;
 const SMALL_FRAME_BYTES: usize = READ_BYTES / 2;
 /// Frames beyond this share one budget across the shards, so they cannot starve ordinary batches.
 const HUGE_FRAME_BYTES: usize = 2 << 20;
+/// No broker sends another a larger frame.
+const PEER_FRAME_BYTES: usize = 17 << 20;
 /// A large frame gets this long for each so many bytes.
 const PATIENCE: (Duration, usize) = (Duration::from_secs(10), 128 << 10);
 /// And this long in all: twice the clients' default timeout for a request.
@@ -88,7 +90,7 @@ impl Input {
         let large =
             frame_len(&self.unread, self.max_frame_bytes)?.filter(|_| self.unread.len() >= SMALL_FRAME_BYTES);
         if let Some(len) = large
-            && let Some(permit) = budget(shard, len).try_take(len)
+            && let Some(permit) = self.budget(shard, len).try_take(len)
         {
             self.begin_large(len, permit);
             return Ok(None);
@@ -98,7 +100,18 @@ impl Input {
     }
 
     pub async fn wait_for_buffer(&mut self, shard: &Shard, len: usize) {
-        self.begin_large(len, budget(shard, len).take(len).await);
+        let permit = self.budget(shard, len).take(len).await;
+        self.begin_large(len, permit);
+    }
+
+    /// Producers may fill theirs while they wait for followers, so what followers and leaders send has its own.
+    fn budget<'a>(&self, shard: &'a Shard, frame_bytes: usize) -> &'a Budget {
+        let is = |api: ApiKey| self.unread[PREFIX_BYTES..].starts_with(&(api as i16).to_be_bytes());
+        match frame_bytes {
+            ..=PEER_FRAME_BYTES if is(ApiKey::Fetch) || is(ApiKey::Envelope) => &shard.resources.peer_frames,
+            ..=HUGE_FRAME_BYTES => &shard.frames,
+            _ => &shard.resources.huge_frames,
+        }
     }
 
     fn begin_large(&mut self, len: usize, permit: Permit) {
@@ -144,8 +157,4 @@ impl Input {
         }
         Poll::Ready(())
     }
-}
-
-fn budget(shard: &Shard, frame_bytes: usize) -> &Budget {
-    if frame_bytes > HUGE_FRAME_BYTES { &shard.resources.huge_frames } else { &shard.frames }
 }

@@ -28,6 +28,8 @@ pub(super) struct LogDirs {
     hosted: HashMap<PartitionId, Arc<Directory>>,
     /// Those that failed to open for a cause that may pass.
     to_retry: BTreeSet<PartitionId>,
+    /// Those that will never open as they are.
+    damaged: BTreeSet<PartitionId>,
     found_logs_lost: bool,
 }
 
@@ -58,6 +60,7 @@ impl LogDirs {
             unclaimed,
             hosted: HashMap::new(),
             to_retry: BTreeSet::new(),
+            damaged: BTreeSet::new(),
             found_logs_lost: false,
         })
     }
@@ -75,6 +78,7 @@ impl LogDirs {
         for index in 0..deletion.partitions {
             let partition = PartitionId { topic: id, index };
             self.to_retry.remove(&partition);
+            self.damaged.remove(&partition);
             certain.extend(self.hosted.remove(&partition));
             candidates.extend(self.unclaimed.remove_entry(&(deletion.name.to_string(), index)));
         }
@@ -121,6 +125,7 @@ impl LogDirs {
     pub fn disown(&mut self, ids: &[PartitionId]) {
         for id in ids {
             self.to_retry.remove(id);
+            self.damaged.remove(id);
             let Some(directory) = self.hosted.remove(id) else { continue };
             let name = directory.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
             if let DirectoryName::Partition { topic, index } = DirectoryName::parse(&name) {
@@ -133,12 +138,32 @@ impl LogDirs {
         self.found_logs_lost
     }
 
+    pub fn has_logs_to_retry(&self) -> bool {
+        !self.to_retry.is_empty()
+    }
+
+    /// Sets aside the damaged logs that can be copied from their leaders, to be opened afresh.
+    async fn replace_damaged(&mut self, view: &View) {
+        for id in Vec::from_iter(self.damaged.extract_if(.., |&id| can_be_copied(view, id))) {
+            let directory = self.hosted[&id].twin();
+            let path = directory.path().display().to_string();
+            match self.resources.file_pool.run(move || directory.set_aside()).await {
+                Ok(kept) => {
+                    tracing::warn!("{path} is copied afresh; the damaged log is kept as {}", kept.display())
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
+            self.to_retry.insert(id);
+        }
+    }
+
     /// Opens or creates the logs that this broker should have of the `changed` topics, and lacks.
     pub async fn open_missing(
         &mut self,
         view: &View,
         changed: &[Arc<Route>],
     ) -> Vec<(Arc<Route>, i32, Opened)> {
+        self.replace_damaged(view).await;
         let mut wanted = Vec::new();
         for id in std::mem::take(&mut self.to_retry) {
             wanted.extend(
@@ -183,10 +208,13 @@ impl LogDirs {
             }
             match outcome {
                 Ok(_) => {}
-                Err(error @ Error::Damaged { .. }) => tracing::error!(
-                    "{name}-{index} is offline: {error}; restore the file, or remove shardlog.checkpoint beside it \
-                     to have the log cut at the damage, and restart"
-                ),
+                Err(error @ Error::Damaged { .. }) => {
+                    tracing::error!(
+                        "{name}-{index} is offline: {error}; unless another replica can lead, restore the file, or \
+                         remove shardlog.checkpoint beside it to have the log cut at the damage, and restart"
+                    );
+                    self.damaged.insert(PartitionId { topic: route.topic.id, index: *index });
+                }
                 Err(error @ Error::Fatal { .. }) => crate::shard::fatal(error),
                 Err(error) => {
                     tracing::error!("{name}-{index} is offline: {error}");
@@ -245,6 +273,16 @@ impl LogDirs {
         self.remove_after(delay, renamed);
         Ok(())
     }
+}
+
+/// Whether a live leader has all that is committed, and nobody counts on this broker to have it.
+fn can_be_copied(view: &View, id: PartitionId) -> bool {
+    let (Some(me), Some(partition)) = (view.me, view.image.partition(id)) else { return false };
+    let holds_all = |broker| {
+        let is_live = view.image.brokers.contains_key(&broker);
+        is_live && partition.holders().any(|it| it.broker == broker && !view.image.is_stale(it))
+    };
+    partition.leader.is_some_and(holds_all) && !holds_all(me.broker)
 }
 
 /// Durably frees the names of logs, and returns their new paths. Blocks.

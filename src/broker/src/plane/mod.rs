@@ -142,6 +142,11 @@ impl DataPlane {
         self.found_logs_lost.load(Ordering::Relaxed)
     }
 
+    /// Whether a log failed to open for a cause that may pass. Each [`apply`](Self::apply) tries again.
+    pub async fn has_logs_to_retry(&self) -> bool {
+        self.applied.lock().await.1.has_logs_to_retry()
+    }
+
     /// Until then this broker cannot have been replaced as a leader unawares. `None` is for ever.
     pub fn set_lease(&self, until: Option<Instant>) {
         self.resources.lease.set(until);

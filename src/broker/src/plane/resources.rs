@@ -23,6 +23,7 @@ const MAPPED_INDEXES: usize = 8192;
 const PRODUCERS: usize = 1_000_000;
 const FETCH_SESSION_PARTITIONS: usize = 1_000_000;
 const LARGE_REPLY_BYTES: usize = 256 << 20;
+const PEER_FRAMES_BYTES: usize = 64 << 20;
 const REQUEST_BYTES_PER_SHARD: usize = 32 << 20;
 
 pub(crate) struct Resources {
@@ -53,6 +54,8 @@ pub(crate) struct Resources {
     pub request_bytes_per_shard: usize,
     /// For frames too large for a shard's own budget.
     pub huge_frames: Budget,
+    /// For large Fetch and Envelope frames.
+    pub peer_frames: Budget,
     pub large_replies: Budget,
     pub fetch_sessions: Budget,
     pub fetch_session_partitions: Budget,
@@ -108,6 +111,7 @@ impl Resources {
             ranges_per_shard: ranges / shards,
             request_bytes_per_shard: request_bytes.unwrap_or(REQUEST_BYTES_PER_SHARD).max(1),
             huge_frames: Budget::new(config.socket_request_max_bytes),
+            peer_frames: Budget::new(PEER_FRAMES_BYTES),
             large_replies: Budget::new(LARGE_REPLY_BYTES),
             fetch_sessions: Budget::new(config.fetch_session_slots),
             fetch_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),

@@ -40,6 +40,8 @@ impl Shard {
         }
         if partition.leader.is_none() && partition.replicas.len() > 1 {
             state.leaderless.borrow_mut().insert(replica.id);
+            // A log that was being cut gets here after its view.
+            state.due.raise();
         }
     }
 

@@ -236,10 +236,10 @@ impl Leader {
         };
         let previous = follower.last;
         if let Some((known, ..)) = previous {
-            // From an earlier life of that broker. Or from a later one, which a proposal must not come to name
-            // without having caught up.
-            if fetch.broker_epoch < known.broker_epoch
-                || fetch.broker_epoch > known.broker_epoch && follower.membership == Membership::Joining
+            // From an earlier life of that broker; the registered one never is, whatever another fetch claimed. Or
+            // from a life that a proposal must not come to name without its having caught up.
+            if fetch.broker_epoch < known.broker_epoch && !fetch.may_join
+                || fetch.broker_epoch != known.broker_epoch && follower.membership == Membership::Joining
             {
                 return false;
             }

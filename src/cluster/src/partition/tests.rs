@@ -134,6 +134,19 @@ fn a_proposal_never_names_a_later_life_of_the_follower_that_caught_up() {
 }
 
 #[test]
+fn only_the_registered_life_of_a_follower_is_heard_after_a_later_one() {
+    let mut it = Scenario::new(&[A, B], 1, 10);
+    for (broker_epoch, end) in [(i64::MAX, 0), (4, 10)] {
+        let (broker_epoch, end, now) = (Revision(broker_epoch), Offset(end), it.now);
+        let fetch = Fetch { broker: B, broker_epoch, may_join: false, log_start: Offset(0), end };
+        _ = it.leader().step(Event::Fetched(fetch), now);
+    }
+    assert_eq!(it.committed(), 0);
+    it.fetch(B, 10);
+    assert_eq!(it.committed(), 10);
+}
+
+#[test]
 fn a_follower_that_keeps_up_joins_although_writes_never_pause() {
     let mut it = Scenario::new(&[A], 1, 10);
     for end in [0, 10, 20] {

@@ -8,6 +8,7 @@ use super::shared::{Shared, Status, until};
 use super::{Plane, RETRY, sleep_until};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const REAPPLY_AFTER: Duration = Duration::from_secs(5);
 
 /// Applies the latest image, again and again, until the service closes.
 ///
@@ -28,11 +29,12 @@ pub(super) async fn apply_images<P: Plane>(shared: &Shared, plane: &P) -> Result
             set_lease(shared, &status, plane);
             shared.applied.send_replace(status);
         }
+        let again_at = plane.is_incomplete().await.then(|| Instant::now() + REAPPLY_AFTER);
         tokio::select! {
             biased;
             () = shared.until_closed() => return Ok(()),
             _ = statuses.changed() => {}
-            () = sleep_until(held_until) => {}
+            () = sleep_until(held_until.or(again_at)) => {}
         }
     }
 }

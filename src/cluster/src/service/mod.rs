@@ -82,6 +82,11 @@ pub trait Plane {
     fn apply(&self, image: Arc<Image>, me: Option<Standing>)
     -> impl Future<Output = Result<(), Self::Error>>;
 
+    /// Whether it could not serve all of the last image, and might if that were applied again.
+    fn is_incomplete(&self) -> impl Future<Output = bool> {
+        async { false }
+    }
+
     /// Until when no other broker will be given its partitions for lack of a lease. `None` is for ever.
     fn set_lease(&self, until: Option<Instant>);
 

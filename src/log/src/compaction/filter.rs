@@ -24,7 +24,7 @@ pub(super) struct Filter {
     pub next_horizon_ms: Option<i64>,
     /// The batch that ends here stays, even if emptied, so that a reader can get past the gap.
     last_end: Offset,
-    last_batches: Vec<Offset>,
+    landmarks: Vec<Offset>,
     now_ms: i64,
     /// For tombstones that this pass is the first to meet (KIP-534).
     horizon_ms: i64,
@@ -37,7 +37,7 @@ impl Filter {
         keys: KeyMap,
         mapped_until: Offset,
         last_end: Offset,
-        last_batches: Vec<Offset>,
+        landmarks: Vec<Offset>,
         now_ms: i64,
         horizon_ms: i64,
     ) -> Self {
@@ -47,7 +47,7 @@ impl Filter {
             mapped_until,
             next_horizon_ms: None,
             last_end,
-            last_batches,
+            landmarks,
             now_ms,
             horizon_ms,
             scratch,
@@ -95,7 +95,7 @@ impl Filter {
         }
         if live == 0
             && header.end_offset() != self.last_end
-            && self.last_batches.binary_search(&header.base_offset).is_err()
+            && self.landmarks.binary_search(&header.base_offset).is_err()
         {
             return Ok(Kept::Nothing);
         }

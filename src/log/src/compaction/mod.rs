@@ -54,8 +54,9 @@ pub struct Compaction {
     dirty_from: Offset,
     /// Those not yet rewritten.
     sources: VecDeque<Source>,
-    /// Sorted. A producer's last batch stays, even if emptied, so that its sequence can be rebuilt.
-    last_batches: Vec<Offset>,
+    /// The batches that stay even if emptied, sorted: a producer's last, so that its sequence can be rebuilt, and
+    /// a leader epoch's first, so that a replica that copies this log learns where the epoch before it ended.
+    landmarks: Vec<Offset>,
     filter: Option<Filter>,
     unfinished: bool,
 }
@@ -97,8 +98,8 @@ impl Log {
         if !self.needs_compaction(high_watermark, now_ms) {
             return None;
         }
-        let mut last_batches: Vec<_> = self.producers.last_batches().collect();
-        last_batches.sort_unstable();
+        let mut landmarks: Vec<_> = self.producers.last_batches().chain(self.epochs.boundaries()).collect();
+        landmarks.sort_unstable();
         Some(Compaction {
             directory: self.directory.clone(),
             cuts: self.directory.cuts(),
@@ -109,7 +110,7 @@ impl Log {
                 .cleanable(high_watermark, now_ms)
                 .map(|(files, summary)| (files.clone(), *summary))
                 .collect(),
-            last_batches,
+            landmarks,
             filter: None,
             unfinished: false,
         })
@@ -219,7 +220,7 @@ impl Compaction {
             keys,
             mapped_until,
             last_end,
-            std::mem::take(&mut self.last_batches),
+            std::mem::take(&mut self.landmarks),
             self.now_ms,
             horizon_ms,
         ))

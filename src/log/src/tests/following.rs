@@ -102,6 +102,23 @@ fn an_epoch_that_wrote_nothing_leaves_no_trace_on_a_follower() {
 }
 
 #[test]
+fn a_copy_of_a_compacted_log_knows_where_each_epoch_ended() {
+    let mut leader = Rig::new(compacted());
+    for (epoch, offsets) in [(1, 0..10), (2, 10..20), (4, 20..30)] {
+        leader.follow(epoch, offsets);
+    }
+    leader.roll().unwrap();
+    leader.compact(1 << 20).unwrap();
+    assert_eq!(leader.offsets(), [29]);
+
+    // Were it elected, a replica with more of an epoch than that must be told to cut it.
+    let mut copy = Rig::new(compacted());
+    copy.log.replicate(leader.batches(leader.log.written()).concat().into(), 0).unwrap();
+    copy.write().unwrap();
+    assert_eq!([0, 1, 2, 4].map(|epoch| copy.end_of(epoch)), [(0, 0), (1, 10), (2, 20), (4, 30)].map(Some));
+}
+
+#[test]
 fn an_election_during_a_cut_is_kept() {
     let mut rig = Rig::new(small_segments());
     rig.follow(1, 0..5);

@@ -52,6 +52,12 @@ pub(crate) async fn handle(
     let read_committed = request.isolation_level == 1;
     let reader = reader(&cx.shard.view(), &request, head.version);
     let is_follower = matches!(reader, Reader::Follower(_));
+    // A follower's word commits records, and it reads those that are not committed.
+    if is_follower && cx.listener_name() != cx.config.inter_broker_listener {
+        return Err(Malformed::new(
+            "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
+        ));
+    }
     let mut round = match sessions.begin(request, head.version, is_follower, &cx.shard.resources) {
         Ok(round) => round,
         Err(code) => {

@@ -240,7 +240,9 @@ impl Shard {
             task::sleep(Duration::from_millis(1)).await;
         }
         let plan = |replica: &mut Replica| {
-            (replica.role.epoch() == epoch && !replica.closing).then(|| {
+            // A broker that registers again follows afresh in the same epoch, and may have fetched on since.
+            let is_wanted = replica.following.as_ref().is_some_and(|following| following.is_repairing);
+            (is_wanted && replica.role.epoch() == epoch && !replica.closing).then(|| {
                 (replica.cutting, replica.syncing) = (true, true);
                 let (name, index, end) = (&replica.route.topic.name, id.index, replica.log.written().offset);
                 match repair {
