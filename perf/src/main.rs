@@ -13,6 +13,7 @@ mod partitions;
 mod producers;
 mod replicated;
 mod server;
+mod shards;
 mod table;
 
 use std::fs::{self, File};
@@ -34,7 +35,7 @@ struct Options {
     /// The cores that each broker gets
     #[arg(long, value_delimiter = ',', default_value = "one,all")]
     cores: Vec<Cores>,
-    /// Rounds for each figure [default: 5, or 3 for start, producers, failover and partitions]
+    /// Rounds for each figure [default: 5, or 3 for start, producers, failover, partitions and shards]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Multiplies the time and data of each round and warm-up; 0.02 tries the command out
@@ -89,6 +90,8 @@ enum Measurement {
     Failover,
     /// shardlog's failover of 3,000 partitions, and its idle CPU with 10,000 replicas a broker
     Partitions,
+    /// shardlog's moves between shards, its balancer, and what grows with the number of shards
+    Shards,
 }
 
 /// What every measurement goes by.
@@ -165,13 +168,15 @@ fn run(options: &Options) -> Result<()> {
         }
         Ok(())
     };
-    // These two go by waits and not by CPU, so they run once, whatever `--cores` says.
+    // These go by waits and counts, or need several shards, so they run once, whatever `--cores` says.
     let setup = Setup { options, shardlog: shardlog.clone(), placement: Placement::new(Cores::All)? };
     take(
         &setup,
         &[
             (setup.wants(Measurement::Failover), failover::measure),
             (setup.wants(Measurement::Partitions), partitions::measure),
+            (setup.wants(Measurement::Shards), shards::measure_balancing),
+            (setup.wants(Measurement::Shards), shards::measure_scale),
         ],
     )?;
     for placement in placements {

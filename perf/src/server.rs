@@ -43,7 +43,8 @@ struct Shardlog {
     binary: PathBuf,
     cpus: Vec<usize>,
     settings: Vec<String>,
-    _ports: [Port; 2],
+    /// For clients, and for HTTP.
+    ports: [Port; 2],
 }
 
 impl Kind {
@@ -83,7 +84,7 @@ impl Server {
         all.extend(SETTINGS.map(|(key, value)| format!("{key}={value}")));
         all.extend(settings.iter().map(|setting| setting.to_string()).chain(setup.options.overrides.clone()));
         let (binary, cpus) = (setup.shardlog.clone(), setup.placement.broker.clone());
-        let it = Shardlog { process: None, dir, binary, cpus, settings: all, _ports: [port, http] };
+        let it = Shardlog { process: None, dir, binary, cpus, settings: all, ports: [port, http] };
         Server::launch("shardlog".to_owned(), address, data_dir, Kind::Shardlog(it))
     }
 
@@ -123,6 +124,18 @@ impl Server {
     pub fn relaunch(&mut self) -> Result<()> {
         (self.launched, self.meter) = (Instant::now(), self.kind.launch()?);
         Ok(())
+    }
+
+    /// shardlog's answer to a GET, or with a body to a POST.
+    pub fn http(&self, path: &str, body: Option<serde_json::Value>) -> Result<String> {
+        let Kind::Shardlog(it) = &self.kind else { anyhow::bail!("{} has no HTTP listener", self.name) };
+        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let url = format!("http://{}{path}", it.ports[1]);
+        let reply = match body {
+            Some(body) => agent.post(url).content_type("application/json").send(body.to_string()),
+            None => agent.get(url).call(),
+        };
+        reply.and_then(|mut reply| reply.body_mut().read_to_string()).with_context(|| self.blame(path))
     }
 
     /// Says that something failed on this broker, with the last lines that it printed.

@@ -1,38 +1,10 @@
-//! Receive buffers, and the budgets that bound them.
+//! Receive buffers.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// An amount of something scarce, handed out in the order asked for.
-#[derive(Clone, Debug)]
-pub struct Budget {
-    free: Arc<Semaphore>,
-    total: u32,
-}
-
-/// A part of a [`Budget`], given back when dropped, on any thread.
-#[derive(Debug)]
-pub struct Permit(#[expect(dead_code, reason = "held for its drop")] OwnedSemaphorePermit);
-
-impl Budget {
-    pub fn new(total: usize) -> Self {
-        let total = u32::try_from(total).unwrap_or(u32::MAX);
-        Self { free: Arc::new(Semaphore::new(total as usize)), total }
-    }
-
-    /// Waits for `amount`, or for all of the budget if that is less. Cancelling gives up the turn.
-    pub async fn take(&self, amount: usize) -> Permit {
-        let amount = amount.min(self.total as usize) as u32;
-        Permit(self.free.clone().acquire_many_owned(amount).await.expect("a budget is never closed"))
-    }
-
-    pub fn try_take(&self, amount: usize) -> Option<Permit> {
-        self.free.clone().try_acquire_many_owned(u32::try_from(amount).ok()?).ok().map(Permit)
-    }
-}
+use crate::Permit;
 
 /// Allocations come in powers of two between these sizes. Larger ones are not kept.
 const SMALLEST: usize = 128 << 10;
@@ -129,6 +101,7 @@ impl Drop for Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Budget;
 
     #[test]
     fn memory_and_budget_come_back_with_the_last_slice() {

@@ -7,10 +7,14 @@
 //! This is the only crate that names `glommio` or `io-uring`, and the only one with `unsafe`.
 #![allow(unsafe_code)]
 
+mod affinity;
+pub mod balance;
+mod budget;
 mod buffer;
 pub mod fs;
 pub mod host;
 mod mailbox;
+pub mod meter;
 pub mod numa;
 mod placement;
 mod pool;
@@ -21,9 +25,11 @@ mod socket;
 pub mod task;
 pub mod topology;
 
-pub use buffer::{Budget, Buffer, Permit};
+pub use affinity::{Affinity, Leaning};
+pub use budget::{Budget, Permit};
+pub use buffer::Buffer;
 pub use mailbox::{Peers, Shards};
-pub use placement::{Affinity, Placement, ShardId};
+pub use placement::{Placement, ShardId};
 pub use pool::{Pace, Pool};
 pub use runtime::{MEMLOCK_BYTES, StartError, probe_io_uring};
 pub use signal::Signal;

@@ -6,12 +6,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_channel::{mpsc, oneshot};
 use futures_lite::{StreamExt, future};
 
-use crate::{ShardId, Signal, StartError, runtime, task};
+use crate::{ShardId, Signal, StartError, meter, runtime, task};
 
 type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 
@@ -45,7 +45,9 @@ impl<S: 'static> Shards<S> {
                     // One batch from each peer is a fair share of a turn.
                     for _ in 0..64 {
                         let Some(batch) = mailbox.next().await else { return };
+                        let began = Instant::now();
                         batch.into_iter().for_each(|message| message(&state));
+                        meter::note_run(began.elapsed());
                     }
                     task::next_turn().await;
                 }
@@ -58,6 +60,11 @@ impl<S: 'static> Shards<S> {
 
     pub fn ids(&self) -> impl ExactSizeIterator<Item = ShardId> + use<S> {
         (0..self.mailboxes.len()).map(ShardId::new)
+    }
+
+    /// How many batches of messages a shard has yet to take.
+    pub fn backlog(&self, of: ShardId) -> usize {
+        self.mailboxes[of.index()].len()
     }
 
     pub fn post(&self, to: ShardId, message: impl FnOnce(&Rc<S>) + Send + 'static) {

@@ -1,17 +1,61 @@
 //! Tasks and time, on the calling shard.
 
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use glommio::timer::Timer;
 
-/// Starts a task that runs to its end. It first runs after every task that is ready now, never
-/// inside this call.
+use crate::{Signal, meter};
+
+const IDLE_WORKERS: usize = 256;
+
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+/// One of the executor's tasks, which runs ours one after another. Starting one of those takes a lock that all
+/// shards share, and a fetch would do so for each shard that it asks.
+#[derive(Default)]
+struct Worker {
+    next: Cell<Option<Task>>,
+    has_next: Signal,
+}
+
+thread_local! {
+    static IDLE: RefCell<Vec<Rc<Worker>>> = RefCell::default();
+}
+
+/// Starts a task that runs to its end. It first runs later in this turn, never inside this call.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    let queue = glommio::executor().current_task_queue();
-    glommio::spawn_local_into(task, queue).expect("the current queue exists").detach();
+    let worker = IDLE.with_borrow_mut(Vec::pop).unwrap_or_else(|| {
+        let (worker, queue) = (Rc::<Worker>::default(), glommio::executor().current_task_queue());
+        glommio::spawn_local_into(worker.clone().work(), queue).expect("the current queue exists").detach();
+        worker
+    });
+    worker.next.set(Some(Box::pin(task)));
+    worker.has_next.raise();
+}
+
+impl Worker {
+    async fn work(self: Rc<Self>) {
+        loop {
+            self.has_next.wait().await;
+            let mut task = self.next.take().expect("it comes with the signal");
+            future::poll_fn(move |cx| {
+                let began = Instant::now();
+                let polled = task.as_mut().poll(cx);
+                meter::note_run(began.elapsed());
+                polled
+            })
+            .await;
+            if IDLE.with_borrow(Vec::len) >= IDLE_WORKERS {
+                return;
+            }
+            IDLE.with_borrow_mut(|idle| idle.push(self.clone()));
+        }
+    }
 }
 
 pub async fn sleep(duration: Duration) {

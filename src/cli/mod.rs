@@ -6,10 +6,13 @@ mod cluster;
 mod config;
 mod consume;
 mod group;
+mod http;
 mod log;
 mod output;
 mod produce;
 mod serve;
+mod shards;
+mod top;
 mod topic;
 mod tune;
 
@@ -51,6 +54,10 @@ enum Command {
     Log(log::Log),
     /// Load any Kafka broker, and measure it
     Bench(bench::Bench),
+    /// Show a broker's shards, and move partitions between them
+    Shards(shards::Shards),
+    /// Watch a broker's shards and hottest partitions
+    Top(top::Top),
     /// Check and tune this machine, and find the best settings for a workload
     Tune(tune::Tune),
     /// Print a shell's completion script
@@ -70,6 +77,8 @@ impl Cli {
             Command::Cluster(cluster) => cluster.run(),
             Command::Log(log) => log.run(),
             Command::Bench(bench) => bench.run(),
+            Command::Shards(shards) => shards.run(),
+            Command::Top(top) => top.run(),
             Command::Tune(tune) => tune.run(),
             Command::Completions { shell } => print_completions(shell),
         };

@@ -2,6 +2,7 @@
 
 mod bad_batches;
 mod bad_frames;
+mod balancing;
 mod bench;
 mod compaction;
 mod configs;
@@ -15,9 +16,11 @@ mod idempotence;
 mod long_polls;
 mod manual;
 mod metadata;
+mod moves;
 mod own_cli;
 mod own_client;
 mod pipelining;
+mod placement;
 mod produce;
 mod recovery;
 mod resource_limits;

@@ -21,3 +21,4 @@ mod operations;
 mod own_client;
 mod routing;
 mod store;
+mod shard_moves;

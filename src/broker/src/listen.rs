@@ -59,6 +59,10 @@ impl Acceptor {
         bound.map_err(|cause| BindError { key, address: address.clone(), cause })
     }
 
+    pub fn is_on_loopback(&self) -> bool {
+        self.listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback())
+    }
+
     /// The next connection. When descriptors or memory run out, it waits for some to be freed.
     pub async fn accept(&self) -> TcpStream {
         let mut warned = false;

@@ -2,6 +2,7 @@
 //! so nothing is kept up for their sake but the shards' own counters.
 
 use std::fs;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use shardlog_cluster::{ControllerHandle, Health, Image, Partition};
 
-use crate::plane::DataPlane;
+use crate::plane::{DataPlane, Overview};
 use crate::shard::ShardStats;
 
 const SHARD_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,10 +33,14 @@ const SHARD_GAUGES: &[ShardMetric] = &[
     ("under_min_isr_partitions", "Partitions led that refuse acks=all", |it| it.under_min_isr_partitions),
     ("connections", "Open client connections", |it| it.connections),
     ("dirty_bytes", "Bytes written and not yet handed to the disk", |it| it.dirty_bytes),
+    ("queued_append_bytes", "Bytes of batches received and not yet written", |it| it.queued_append_bytes),
+    ("waiting_fetches", "Fetches that wait for records", |it| it.waiting_fetches),
 ];
 
 const SHARD_COUNTERS: &[ShardMetric] = &[
     ("requests", "Requests received", |it| it.requests),
+    ("crossed_requests", "Requests that needed another shard", |it| it.crossed_requests),
+    ("partitions_moved", "Partitions that left for another shard", |it| it.partitions_moved),
     ("received_bytes", "Bytes read from clients", |it| it.received_bytes),
     ("sent_bytes", "Bytes sent to clients", |it| it.sent_bytes),
     ("connections_moved", "Connections that left for another shard", |it| it.connections_moved),
@@ -52,6 +57,24 @@ const SHARD_COUNTERS: &[ShardMetric] = &[
     ("compactions", "Compaction passes finished", |it| it.compactions),
     ("recovery_scanned_bytes", "Bytes scanned to recover logs", |it| it.recovery_scanned_bytes),
     ("storage_errors", "Failed operations on logs", |it| it.storage_errors),
+];
+
+type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const SHARD_TIMES: &[Figure<ShardStats>] = &[
+    ("busy_seconds", "Time with work to do, without spinning", |it| it.busy_time.as_secs_f64()),
+    ("cpu_seconds", "CPU time, with spinning", |it| it.cpu_time.as_secs_f64()),
+];
+
+const SHARD_FIGURES: &[Figure<Overview>] = &[
+    ("cpu", "The CPU that it is pinned to", |it| it.cpu as f64),
+    ("mailbox_batches", "Batches of messages that it has yet to take", |it| it.mailbox as f64),
+    ("longest_stall_seconds", "The longest run of one task in the last minute", |it| {
+        it.rates.longest_stall_ms / 1e3
+    }),
+    ("hottest_partition_load", "The share of its time that its costliest partition takes", |it| {
+        it.hottest.first().map_or(0.0, |hot| hot.rates.load)
+    }),
 ];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,6 +135,11 @@ impl Monitor {
         self.state().image = image;
     }
 
+    /// `None` until the broker is ready.
+    pub(crate) fn plane(&self) -> Option<Arc<DataPlane>> {
+        self.state().plane.clone()
+    }
+
     pub async fn scrape(&self) -> Registry {
         let phase = self.phase();
         let State { image, plane, controller, .. } = self.state().clone();
@@ -136,7 +164,7 @@ impl Monitor {
         if let Some(plane) = plane
             && let Ok(shards) = tokio::time::timeout(SHARD_PATIENCE, plane.stats()).await
         {
-            add_shards(own.sub_registry_with_prefix("shard"), &shards);
+            add_shards(own.sub_registry_with_prefix("shard"), &shards, &plane.overview());
         }
         registry
     }
@@ -195,8 +223,20 @@ fn add_cluster(registry: &mut Registry, image: &Image, health: Health) {
     );
 }
 
-fn add_shards(registry: &mut Registry, shards: &[ShardStats]) {
+fn add_shards(registry: &mut Registry, shards: &[ShardStats], overviews: &[Overview]) {
     let labelled = || shards.iter().enumerate().map(|(shard, stats)| ([("shard", shard)], stats));
+    for &(name, help, value) in SHARD_FIGURES {
+        let family = Family::<_, Gauge<f64, AtomicU64>>::default();
+        labelled()
+            .zip(overviews)
+            .for_each(|((label, _), it)| _ = family.get_or_create(&label).set(value(it)));
+        registry.register(name, help, family);
+    }
+    for &(name, help, value) in SHARD_TIMES {
+        let family = Family::<_, Counter<f64>>::default();
+        labelled().for_each(|(label, stats)| _ = family.get_or_create(&label).inc_by(value(stats)));
+        registry.register(name, help, family);
+    }
     for &(name, help, value) in SHARD_GAUGES {
         let family = Family::<_, Gauge>::default();
         labelled().for_each(|(label, stats)| _ = family.get_or_create(&label).set(value(stats) as i64));

@@ -88,7 +88,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     let monitor = Arc::new(Monitor::default());
     let http = http.map(|acceptor| {
         let address = acceptor.address.clone();
-        tokio::spawn(http::serve(acceptor, monitor.clone()));
+        tokio::spawn(http::serve(acceptor, monitor.clone(), config.http_token.clone()));
         address
     });
 
@@ -159,6 +159,7 @@ impl Node {
 
         let serve_clients = async {
             let image = controller.joined().await;
+            tokio::spawn(plane.clone().keep_balancing());
             monitor.set_ready(plane.clone(), controller.clone());
             on_ready(&Ready {
                 config: &config,

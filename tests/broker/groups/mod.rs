@@ -2,6 +2,7 @@
 
 mod admin;
 mod membership;
+mod moves;
 mod offsets;
 mod restarts;
 

@@ -18,10 +18,24 @@ pub(crate) fn get(address: &str, path: &str) -> io::Result<HttpReply> {
 }
 
 pub(crate) fn exchange(address: &str, method: &str, path: &str, body: &str) -> io::Result<HttpReply> {
+    exchange_with(address, method, path, &[], body)
+}
+
+pub(crate) fn exchange_with(
+    address: &str,
+    method: &str,
+    path: &str,
+    more: &[&str],
+    body: &str,
+) -> io::Result<HttpReply> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
     // In HTTP/1.0 a body is never chunked, and ends with the connection.
-    let headers = format!("Host: {address}\r\nContent-Length: {}\r\n", body.len());
+    let mut headers = format!("Content-Length: {}\r\n", body.len());
+    headers.extend(more.iter().flat_map(|header| [header, "\r\n"]));
+    if !more.iter().any(|header| header.starts_with("Host:")) {
+        headers += &format!("Host: {address}\r\n");
+    }
     stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n{body}").as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;

@@ -15,6 +15,7 @@ mod http;
 mod process;
 mod relay;
 pub mod request;
+mod shards;
 mod shorthand;
 
 use std::fmt::Debug;

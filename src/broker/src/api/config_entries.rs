@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shardlog_cluster::config::{Key, TOPIC_KEYS, TopicKey, broker_key, broker_keys};
+use shardlog_cluster::config::{Key, Kind, TOPIC_KEYS, TopicKey, broker_key, broker_keys};
 use shardlog_cluster::{Refusal, Settings};
 use shardlog_wire::{BrokerId, ErrorCode};
 
@@ -47,6 +47,10 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    pub fn is_secret(&self) -> bool {
+        self.key.is_none_or(|key| key.kind == Kind::Password)
+    }
+
     pub fn source(&self) -> Source {
         self.synonyms.first().map_or(Source::Default, |setting| setting.source)
     }
@@ -125,7 +129,9 @@ fn broker_entry<'a>(name: &'a str, layers: Layers<'a>) -> Entry<'a> {
     Entry {
         name,
         key: known.map(|known| &known.key),
-        value: parsed.map(|value| value.to_string()),
+        value: parsed
+            .filter(|_| known.is_some_and(|it| it.key.kind != Kind::Password))
+            .map(|it| it.to_string()),
         read_only: !known.is_some_and(|known| known.dynamic),
         synonyms,
     }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use futures_util::future::join_all;
 use shardlog_wire::StrBytes;
 use shardlog_wire::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -29,10 +28,7 @@ pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLo
             replica.log.size(),
         ))
     };
-    let peers = &cx.shard.peers;
-    let by_shard = join_all(
-        peers.ids().map(|owner| peers.call(owner, move |shard| async move { shard.survey(describe).await })),
-    );
+    let by_shard = cx.shard.ask_all(move |shard| async move { shard.survey(describe).await });
     let mut logs: Vec<_> = by_shard.await.into_iter().flatten().collect();
     logs.retain(|(name, index, ..)| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, *index))));
     logs.sort_unstable_by_key(|&(_, index, ..)| index);

@@ -2,6 +2,7 @@
 //!
 //! The keys themselves are defined in `shardlog_cluster::config`, since the controller checks them too.
 
+mod balancing;
 mod cluster;
 mod listeners;
 pub(crate) mod properties;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+pub use balancing::BalancingConfig;
 pub use cluster::ClusterConfig;
 pub use listeners::{Address, Listener};
 pub use replication::ReplicationConfig;
@@ -51,9 +53,11 @@ pub struct Config {
     /// The name of one of `listeners`.
     pub inter_broker_listener: String,
     pub http_listener: Option<Address>,
+    pub http_token: Option<String>,
     pub shard_cpus: CpuChoice,
     pub shard_count: Option<usize>,
     pub shard_spin: Duration,
+    pub balancing: BalancingConfig,
 
     pub socket_listen_backlog: u32,
     pub socket_request_max_bytes: usize,
@@ -138,6 +142,8 @@ impl Config {
             inter_broker_listener: listeners::between_brokers(&source, &listeners)?,
             listeners,
             http_listener: listeners::http(&source)?,
+            http_token: http_token(&source)?,
+            balancing: BalancingConfig::read(&source)?,
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),
@@ -222,6 +228,15 @@ fn log_dirs(source: &Source) -> Result<Vec<PathBuf>, InvalidConfig> {
     let dirs: Vec<_> =
         source.list(key).into_iter().filter(|dir| !dir.is_empty()).map(PathBuf::from).collect();
     if dirs.is_empty() { Err(source.invalid(key, "name at least one directory")) } else { Ok(dirs) }
+}
+
+fn http_token(source: &Source) -> Result<Option<String>, InvalidConfig> {
+    match source.text("http.token").map(str::trim) {
+        Some(token) if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic()) => {
+            Err(InvalidConfig("http.token may hold only ASCII letters, digits and punctuation".into()))
+        }
+        token => Ok(token.map(str::to_owned)),
+    }
 }
 
 fn shard_cpus(source: &Source) -> Result<CpuChoice, InvalidConfig> {

@@ -5,6 +5,7 @@
 
 mod input;
 mod pipeline;
+mod seat;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -16,13 +17,14 @@ use std::time::{Duration, Instant};
 use futures_lite::future;
 use input::Input;
 use pipeline::Pipeline;
-use shardlog_shards::{Affinity, Outbound, Permit, ShardId, Socket, task};
+use seat::Seat;
+use shardlog_shards::{Outbound, Permit, ShardId, Socket, task};
 use shardlog_wire::frame::{PREFIX_BYTES, RequestHead};
 use shardlog_wire::{ApiKey, ErrorCode, Malformed};
 
 use crate::api::{self, Context, fetch};
 use crate::plane::Resources;
-use crate::shard::{Link, Shard};
+use crate::shard::{Link, Shard, weight};
 
 /// How much a connection reads and sends before the shard's others get a turn.
 const TURN_BYTES: usize = 256 << 10;
@@ -56,7 +58,7 @@ pub(crate) struct Session {
     listener: usize,
     input: Input,
     fetches: fetch::Sessions,
-    affinity: Affinity,
+    seat: Seat,
     _descriptor: Permit,
 }
 
@@ -67,7 +69,7 @@ impl Session {
             listener,
             input: Input::new(resources.config.socket_request_max_bytes),
             fetches: fetch::Sessions::default(),
-            affinity: Affinity::new(resources.connections_on.len(), Instant::now()),
+            seat: Seat::new(resources.connections_on.len()),
             _descriptor: descriptor,
         }
     }
@@ -78,6 +80,7 @@ pub(crate) fn serve(shard: &Rc<Shard>, stream: TcpStream, session: Session) {
     let shard = shard.clone();
     task::spawn(async move {
         let (link, peer) = (shard.open_link(), session.peer);
+        session.seat.show(&link);
         let outcome = run(&shard, &link, stream, session).await;
         let counts = &shard.resources.connections_on;
         counts[shard.id().index()].fetch_sub(1, Ordering::Relaxed);
@@ -157,7 +160,7 @@ impl Connection<'_> {
                         self.shard,
                         self.link,
                         request,
-                        &mut self.session.affinity,
+                        &mut self.session.seat.affinity,
                         now_ms,
                     )?;
                     self.session.input.consume(len);
@@ -168,7 +171,7 @@ impl Connection<'_> {
                 now_ms = shardlog_wire::now_ms();
             }
             let now = Instant::now();
-            if let Some(to) = self.session.affinity.verdict(now).filter(|&to| to != self.shard.id()) {
+            if let Some(to) = self.session.seat.next(self.shard, self.link, now) {
                 return Ok(to);
             }
             self.receive(now).await?;
@@ -200,6 +203,7 @@ impl Connection<'_> {
             });
             if let Some(count) = read.await.transpose()? {
                 self.this_turn += count;
+                self.link.charge(weight::transfer(count));
                 self.shard.counters.borrow_mut().received_bytes += count as u64;
                 return Ok(());
             }
@@ -229,6 +233,7 @@ impl Connection<'_> {
             self.socket.send(&mut self.out, extend).await?;
             self.shard.counters.borrow_mut().sent_bytes += len as u64;
             self.this_turn += len;
+            self.link.charge(weight::transfer(len));
         }
         collected
     }
@@ -278,6 +283,7 @@ impl Connection<'_> {
         let (head, message) = (head.response_head(), frame.slice_ref(message));
         drop(frame);
         self.shard.counters.borrow_mut().requests += 1;
+        self.link.charge(weight::OTHER_REQUEST);
         self.link.deadline.set(None);
         if head.api == ApiKey::Fetch {
             let hung_up = |task: &mut std::task::Context, at_any_byte| {
@@ -287,7 +293,7 @@ impl Connection<'_> {
                 cx,
                 (head, message),
                 &mut session.fetches,
-                &mut session.affinity,
+                &mut session.seat.affinity,
                 hung_up,
                 out,
             ))

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use shardlog_cluster::PartitionId;
@@ -19,8 +18,8 @@ use uuid::Uuid;
 
 use super::Closed;
 use crate::api::Context;
-use crate::plane::{Route, View};
-use crate::shard::{Acks, Link, Sender, Shard};
+use crate::plane::View;
+use crate::shard::{Acks, Link, LocalRoute, Sender, Shard, weight};
 
 const MAX_REQUESTS: usize = 256;
 /// Topics and partitions. One request alone may have more.
@@ -37,7 +36,7 @@ struct Request {
 struct Target {
     label: Box<[u8]>,
     by_id: bool,
-    route: Result<Arc<Route>, ErrorCode>,
+    route: Result<LocalRoute, ErrorCode>,
 }
 
 impl Target {
@@ -56,8 +55,8 @@ pub(super) struct Pipeline {
     /// Each with its number of partitions.
     topics: VecDeque<(Rc<Target>, usize)>,
     indexes: VecDeque<i32>,
-    /// A producer mostly names the same topic as last time. With the metadata's revision then.
-    last: Option<(Rc<Target>, shardlog_cluster::Revision)>,
+    /// A producer mostly names the same topic as last time. With the view's serial number then.
+    last: Option<(Rc<Target>, u64)>,
     decoded: ProduceRequest,
 }
 
@@ -78,7 +77,7 @@ impl Pipeline {
         shard: &Rc<Shard>,
         link: &Link,
         (head, buffer, message): (ResponseHead, &Bytes, &[u8]),
-        affinity: &mut Affinity,
+        affinity: &mut Affinity<PartitionId>,
         now_ms: i64,
     ) -> Result<(), Malformed> {
         if !(3..=13).contains(&head.version) {
@@ -86,6 +85,8 @@ impl Pipeline {
         }
         self.decoded.decode(message, head.version)?;
         shard.counters.borrow_mut().requests += 1;
+        link.charge(weight::PRODUCE_REQUEST);
+        let mut crossed = false;
         let (request, view) = (&self.decoded, shard.view());
         let timeout_ms = Some(request.timeout_ms.max(0) as u32);
         let acks = if request.acks == -1 { Acks::Isr { timeout_ms } } else { Acks::Leader };
@@ -93,6 +94,7 @@ impl Pipeline {
         for topic in &request.topics {
             let target = resolve(
                 &mut self.last,
+                shard,
                 &view,
                 &message[topic.label.clone()],
                 head.version >= FIRST_WITH_TOPIC_IDS,
@@ -109,7 +111,8 @@ impl Pipeline {
                         link.push(Err(Refusal::Code(ErrorCode::InvalidRequiredAcks)))
                     }
                     Ok(place) => {
-                        affinity.record(place.1, partition.records.len());
+                        affinity.record(place.0, place.1, partition.records.len());
+                        crossed |= place.1 != shard.id();
                         shard.submit(
                             link,
                             place,
@@ -123,6 +126,7 @@ impl Pipeline {
             }
             self.topics.push_back((target, topic.partitions.len()));
         }
+        shard.note_crossing(crossed);
         let (topics, partitions) = (request.topics.len(), request.partitions.len());
         self.requests.push_back(Request { head, wants_reply: request.acks != 0, topics, partitions });
         if topics + partitions > MAX_ENTRIES {
@@ -156,13 +160,14 @@ impl Pipeline {
 
 #[inline]
 fn resolve(
-    last: &mut Option<(Rc<Target>, shardlog_cluster::Revision)>,
+    last: &mut Option<(Rc<Target>, u64)>,
+    shard: &Shard,
     view: &View,
     label: &[u8],
     by_id: bool,
 ) -> Rc<Target> {
-    if let Some((target, revision)) = last
-        && (*revision, &*target.label, target.by_id) == (view.image.revision, label, by_id)
+    if let Some((target, serial)) = last
+        && (*serial, &*target.label, target.by_id) == (view.serial, label, by_id)
     {
         return target.clone();
     }
@@ -175,7 +180,11 @@ fn resolve(
         str::from_utf8(label).ok().and_then(|name| view.route(name)).ok_or(ErrorCode::UnknownTopicOrPartition)
     };
     let route = route.and_then(|route| {
-        if route.topic.is_internal() { Err(ErrorCode::InvalidTopicException) } else { Ok(route.clone()) }
+        if route.topic.is_internal() {
+            Err(ErrorCode::InvalidTopicException)
+        } else {
+            Ok(shard.local_route(route))
+        }
     });
-    last.insert((Rc::new(Target { label: label.into(), by_id, route }), view.image.revision)).0.clone()
+    last.insert((Rc::new(Target { label: label.into(), by_id, route }), view.serial)).0.clone()
 }

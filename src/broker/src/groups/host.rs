@@ -31,6 +31,8 @@ pub(super) struct Host {
     shard: Rc<Shard>,
     partition: PartitionId,
     pub epoch: LeaderEpoch,
+    /// The same on each shard that the coordinator visits, and for no other coordinator.
+    life: u64,
     state: RefCell<State>,
     load_ended: Notify,
     waiting: RefCell<HashMap<RequestId, oneshot::Sender<Reply>>>,
@@ -46,6 +48,17 @@ enum State {
     Unreadable,
     Serving(Box<Coordinator>),
     Resigned,
+    Moved,
+}
+
+/// A host between two shards. Those who wait for it go on waiting where they are.
+pub(crate) struct Travelling {
+    epoch: LeaderEpoch,
+    life: u64,
+    /// A load begins again.
+    coordinator: Option<Box<Coordinator>>,
+    waiting: HashMap<RequestId, oneshot::Sender<Reply>>,
+    requests: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,14 +73,22 @@ enum LoadError {
 
 impl Host {
     pub fn start(shard: Rc<Shard>, partition: PartitionId, epoch: LeaderEpoch) -> Rc<Self> {
+        let (life, waiting) = (fastrand::u64(..), HashMap::default());
+        Self::unpack(shard, partition, Travelling { epoch, life, coordinator: None, waiting, requests: 0 })
+    }
+
+    pub fn unpack(shard: Rc<Shard>, partition: PartitionId, travelling: Travelling) -> Rc<Self> {
+        let Travelling { epoch, life, coordinator, waiting, requests } = travelling;
+        let loading = State::Loading { wait_until: Instant::now() + LOAD_WAIT };
         let host = Rc::new(Self {
             shard,
             partition,
             epoch,
-            state: RefCell::new(State::Loading { wait_until: Instant::now() + LOAD_WAIT }),
+            life,
+            state: coordinator.map_or(loading, State::Serving).into(),
             load_ended: Notify::new(),
-            waiting: RefCell::default(),
-            requests: Cell::new(0),
+            waiting: waiting.into(),
+            requests: requests.into(),
             alarm: Cell::new(None),
             alarm_is_stale: Signal::default(),
         });
@@ -75,12 +96,35 @@ impl Host {
         host
     }
 
-    /// The partition is no longer this shard's to lead. Whoever waits is sent to find the new coordinator.
-    pub fn resign(&self) {
-        self.state.replace(State::Resigned);
-        self.waiting.take();
+    /// Ends this host, for another to go on with.
+    pub fn pack(&self) -> Travelling {
+        let coordinator = match self.end(State::Moved) {
+            State::Serving(coordinator) => Some(coordinator),
+            _ => None,
+        };
+        let (waiting, requests) = (self.waiting.take(), self.requests.get());
+        Travelling { epoch: self.epoch, life: self.life, coordinator, waiting, requests }
+    }
+
+    pub fn has_moved(&self) -> bool {
+        matches!(*self.state.borrow(), State::Moved)
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(*self.state.borrow(), State::Resigned | State::Moved)
+    }
+
+    /// Returns what it was.
+    fn end(&self, how: State) -> State {
         self.load_ended.notify_waiters();
         self.alarm_is_stale.raise();
+        self.state.replace(how)
+    }
+
+    /// The partition is no longer this shard's to lead. Whoever waits is sent to find the new coordinator.
+    pub fn resign(&self) {
+        self.end(State::Resigned);
+        self.waiting.take();
     }
 
     /// Waits a little for a load that is under way.
@@ -94,7 +138,7 @@ impl Host {
             State::Serving(coordinator) => Ok(look(coordinator)),
             State::Loading { .. } => Err(ErrorCode::CoordinatorLoadInProgress),
             State::Unreadable => Err(ErrorCode::CoordinatorNotAvailable),
-            State::Resigned => Err(ErrorCode::NotCoordinator),
+            State::Resigned | State::Moved => Err(ErrorCode::NotCoordinator),
         }
     }
 
@@ -125,15 +169,8 @@ impl Host {
                     _ = sender.send(reply);
                 }
                 Effect::Append(batch) => {
-                    let (host, append) = (self.clone(), self.shard.append_own(self.partition, batch.into()));
-                    task::spawn(async move {
-                        host.step(
-                            append.await.map_or_else(
-                                |error| Event::Rejected(for_client(error)),
-                                |_| Event::Committed,
-                            ),
-                        );
-                    });
+                    let append = self.shard.append_own(self.partition, batch.into());
+                    task::spawn(self.clone().report_outcome(append));
                 }
             }
         }
@@ -142,18 +179,26 @@ impl Host {
         }
     }
 
+    async fn report_outcome<T>(self: Rc<Self>, append: impl Future<Output = Result<T, ErrorCode>>) {
+        let (outcome, id, life) = (append.await.map(drop), self.partition, self.life);
+        self.shard.wherever(id, move |shard| {
+            if let Some(host) = shard.groups.host(id).filter(|host| host.life == life) {
+                host.step(
+                    outcome.map_or_else(|error| Event::Rejected(for_client(error)), |()| Event::Committed),
+                );
+            }
+        });
+    }
+
     async fn run(self: Rc<Self>) {
-        loop {
+        while self.read(|_| ()).is_err() && !self.has_ended() {
             let loaded = self.load().await;
-            if matches!(*self.state.borrow(), State::Resigned) {
+            if self.has_ended() {
                 return;
             }
             self.load_ended.notify_waiters();
             match loaded {
-                Ok(coordinator) => {
-                    self.state.replace(State::Serving(Box::new(coordinator)));
-                    return self.keep_time().await;
-                }
+                Ok(coordinator) => _ = self.state.replace(State::Serving(Box::new(coordinator))),
                 Err(error) => {
                     let index = self.partition.index;
                     tracing::error!("the groups of {OFFSETS_TOPIC}-{index} are unavailable: {error}");
@@ -162,6 +207,7 @@ impl Host {
                 }
             }
         }
+        self.keep_time().await;
     }
 
     /// All that an earlier leader wrote and this log has will be committed, and may have been acknowledged.
@@ -171,7 +217,7 @@ impl Host {
         while !self.shard.with_replica(self.partition, is_ready)? {
             task::sleep(pause).await;
             pause = ESTABLISH_PAUSES.1.min(pause * 2);
-            if matches!(*self.state.borrow(), State::Resigned) {
+            if self.has_ended() {
                 return Err(ErrorCode::NotCoordinator);
             }
         }

@@ -10,15 +10,15 @@ use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use futures_util::future::join_all;
 use host::Host;
+pub(crate) use host::Travelling;
 use shardlog_cluster::{OFFSETS_TOPIC, PartitionId};
 use shardlog_coordinator::{Coordinator, Event, Listing, Name, Reply, Request, Topics, partition_for};
 use shardlog_shards::{ShardId, task};
 use shardlog_wire::{ErrorCode, TopicId};
 
 use crate::plane::View;
-use crate::shard::Shard;
+use crate::shard::{Addressed, Asked, MOVED, Shard, weight};
 
 /// How many groups a shard serves before its other work gets a turn, as one request may name very many.
 const GROUPS_PER_TURN: u32 = 256;
@@ -28,6 +28,12 @@ const GROUPS_PER_TURN: u32 = 256;
 pub(crate) struct Hosts {
     by_partition: RefCell<HashMap<PartitionId, Rc<Host>>>,
     served: Cell<u32>,
+}
+
+impl Hosts {
+    fn host(&self, id: PartitionId) -> Option<Rc<Host>> {
+        self.by_partition.borrow().get(&id).cloned()
+    }
 }
 
 impl Topics for View {
@@ -59,6 +65,15 @@ pub(crate) fn follow_view(shard: &Rc<Shard>, old: &View) {
     shard.groups.by_partition.replace(hosts);
 }
 
+/// Takes away the coordinator, if any, of a partition that leaves for another shard.
+pub(crate) fn pack(shard: &Shard, id: PartitionId) -> Option<Travelling> {
+    shard.groups.by_partition.borrow_mut().remove(&id).map(|host| host.pack())
+}
+
+pub(crate) fn unpack(shard: &Rc<Shard>, id: PartitionId, coordinator: Travelling) {
+    shard.groups.by_partition.borrow_mut().insert(id, Host::unpack(shard.clone(), id, coordinator));
+}
+
 /// The partition that holds a group, and its shard. `None` until `__consumer_offsets` exists.
 pub(crate) fn locate(view: &View, group: &str) -> Option<(PartitionId, ShardId)> {
     let route = view.route(OFFSETS_TOPIC)?;
@@ -77,9 +92,13 @@ pub(crate) async fn submit_each(
     requests: impl IntoIterator<Item = (Name, Request)>,
 ) -> Vec<Reply> {
     let on_owner = |shard: Rc<Shard>, id, (group, request)| async move {
-        host_of(&shard, id).await?.submit(group, request).await
+        match host_of(&shard, id).await {
+            Ok(host) => Asked::Answered(host.submit(group, request).await),
+            Err(MOVED) => Asked::Returned((group, request)),
+            Err(code) => Asked::Answered(Err(code)),
+        }
     };
-    shard.ask_owners(addressed(shard, requests), on_owner).await
+    shard.ask_owners_once(addressed(shard, requests), on_owner).await
 }
 
 /// What `look` makes of each group and the question that goes with it, in order. It runs on the group's shard.
@@ -88,12 +107,14 @@ pub(crate) async fn read<Q: Send + 'static, A: Send + 'static>(
     questions: impl IntoIterator<Item = (Name, Q)>,
     look: fn(&Coordinator, &View, &str, Q) -> A,
 ) -> Vec<Result<A, ErrorCode>> {
-    type Look<Q, A> = fn(&Coordinator, &View, &str, Q) -> A;
-    let on_owner = |shard: Rc<Shard>, id, (group, (question, look)): (Name, (Q, Look<Q, A>))| async move {
-        host_of(&shard, id).await?.read(|coordinator| look(coordinator, &shard.view(), &group, question))
+    let on_owner = move |shard: Rc<Shard>, id, (group, question): (Name, Q)| async move {
+        match host_of(&shard, id).await {
+            Ok(host) => Asked::Answered(host.read(|it| look(it, &shard.view(), &group, question))),
+            Err(MOVED) => Asked::Returned((group, question)),
+            Err(code) => Asked::Answered(Err(code)),
+        }
     };
-    let questions = questions.into_iter().map(|(group, question)| (group, (question, look)));
-    shard.ask_owners(addressed(shard, questions), on_owner).await
+    shard.ask_owners_once(addressed(shard, questions), on_owner).await
 }
 
 /// Every group that this broker coordinates. Fails rather than leave some out.
@@ -108,13 +129,11 @@ pub(crate) async fn list(shard: &Shard) -> Result<Vec<Listing>, ErrorCode> {
         }
         Ok(listings)
     };
-    let by_shard = join_all(shard.peers.ids().map(|id| shard.peers.call(id, on_each))).await;
+    let by_shard = shard.ask_all(on_each).await;
     Ok(by_shard.into_iter().collect::<Result<Vec<_>, ErrorCode>>()?.concat())
 }
 
-type Addressed<Q> = Result<(PartitionId, ShardId, (Name, Q)), ErrorCode>;
-
-fn addressed<Q>(shard: &Shard, questions: impl IntoIterator<Item = (Name, Q)>) -> Vec<Addressed<Q>> {
+fn addressed<Q>(shard: &Shard, questions: impl IntoIterator<Item = (Name, Q)>) -> Vec<Addressed<(Name, Q)>> {
     let view = shard.view();
     let address = |(group, question): (Name, Q)| {
         let (id, owner) = locate(&view, &group).ok_or(ErrorCode::NotCoordinator)?;
@@ -129,7 +148,13 @@ async fn host_of(shard: &Shard, id: PartitionId) -> Result<Rc<Host>, ErrorCode> 
     if served.get() == 0 {
         task::next_turn().await;
     }
-    let host = shard.groups.by_partition.borrow().get(&id).cloned().ok_or(ErrorCode::NotCoordinator)?;
+    if shard.with_replica(id, |replica| shard.charge_request(replica, weight::GROUP_REQUEST)) == Err(MOVED) {
+        return Err(MOVED);
+    }
+    let host = shard.groups.host(id).ok_or(ErrorCode::NotCoordinator)?;
     host.loaded().await;
+    if host.has_moved() {
+        return Err(MOVED);
+    }
     if shard.may_coordinate(id) { Ok(host) } else { Err(ErrorCode::NotCoordinator) }
 }

@@ -3,8 +3,14 @@
 //! [`DataPlane::apply`] brings both in line with the metadata. A log is opened before any shard
 //! routes to it, so no request ever meets a partition that is still opening.
 
+mod balancer;
+mod gauges;
 mod lease;
 mod log_dirs;
+mod moves;
+mod overview;
+mod placements;
+mod pools;
 mod resources;
 mod throttle;
 mod view;
@@ -12,16 +18,21 @@ mod view;
 use std::collections::HashSet;
 use std::io;
 use std::net::TcpStream;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+pub(crate) use balancer::Plan;
 use futures_util::future::join_all;
+use gauges::Gauges;
 use lease::Lease;
 use log_dirs::LogDirs;
 pub(crate) use log_dirs::Opened;
+pub(crate) use moves::{MoveError, Placed, Wish};
+pub(crate) use overview::Overview;
+use placements::Placements;
 pub(crate) use resources::Resources;
-use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing};
+use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing, Topic};
 use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};
 use shardlog_shards::{ShardId, Shards, StartError, host};
 use shardlog_wire::ErrorCode;
@@ -38,6 +49,8 @@ pub enum PlaneError {
     Shards(#[from] StartError),
     #[error("shard.cpus {0}")]
     Cpu(#[from] ForbiddenCpu),
+    #[error(transparent)]
+    Reservation(#[from] pools::BadReservation),
     #[error(
         "the limit on open files is {found}, and {shards} shards need {needed}; raise it with `ulimit -n` or LimitNOFILE="
     )]
@@ -56,6 +69,18 @@ pub struct DataPlane {
     resources: Arc<Resources>,
     applied: tokio::sync::Mutex<(Arc<View>, LogDirs)>,
     found_logs_lost: AtomicBool,
+    /// The last view that all shards took, for those who must not wait for the next.
+    shown: Mutex<Arc<View>>,
+    gauges: Mutex<Gauges>,
+    placements: Mutex<Placements>,
+    // One of each at a time: a plan being carried out, a move, and a write of the placement file.
+    balancing: Arc<tokio::sync::Mutex<()>>,
+    moving: tokio::sync::Mutex<()>,
+    saving: tokio::sync::Mutex<()>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic stops the process")
 }
 
 impl DataPlane {
@@ -72,7 +97,35 @@ impl DataPlane {
             let (resources, view) = (resources.clone(), view.clone());
             move |peers| Shard::start(peers, resources.clone(), view.clone())
         })?;
-        Ok(Self { shards, cpus, resources, applied: (view, log_dirs).into(), found_logs_lost: false.into() })
+        Ok(Self {
+            shown: view.clone().into(),
+            gauges: Gauges::new(cpus.len()).into(),
+            placements: Placements::load(&resources.config.log_dirs).into(),
+            applied: (view, log_dirs).into(),
+            found_logs_lost: false.into(),
+            balancing: Arc::default(),
+            moving: Default::default(),
+            saving: Default::default(),
+            shards,
+            cpus,
+            resources,
+        })
+    }
+
+    fn view(&self) -> Arc<View> {
+        locked(&self.shown).clone()
+    }
+
+    fn show(&self, view: &Arc<View>) {
+        *locked(&self.shown) = view.clone();
+    }
+
+    fn gauges(&self) -> MutexGuard<'_, Gauges> {
+        locked(&self.gauges)
+    }
+
+    fn placements(&self) -> MutexGuard<'_, Placements> {
+        locked(&self.placements)
     }
 
     /// The CPU of each shard.
@@ -85,7 +138,8 @@ impl DataPlane {
     /// Without `me`, logs are opened, and none leads or follows.
     pub async fn apply(&self, image: Arc<Image>, me: Option<Standing>) -> Result<(), PlaneError> {
         let (current, log_dirs) = &mut *self.applied.lock().await;
-        let (view, mut changed) = current.next(image, me, &self.resources.config, self.cpus.len());
+        let place = |topic: &Topic| self.placements().of(topic, self.resources.pools.of(&topic.name));
+        let (view, mut changed) = current.next(image, me, &self.resources.config, place);
         let view = Arc::new(view);
 
         for route in current.routes().filter(|route| view.route_by_id(route.topic.id).is_none()) {
@@ -110,6 +164,8 @@ impl DataPlane {
         let changed: Arc<[_]> = changed.into();
         self.publish(&view, &changed).await;
         *current = view.clone();
+        self.show(&view);
+        self.placements().keep_topics(|id| view.route_by_id(id).is_some());
 
         let departed = log_dirs.departed(&changed);
         self.close(&departed, ErrorCode::NotLeaderOrFollower).await;
@@ -169,8 +225,7 @@ impl DataPlane {
                 ));
             });
         };
-        let load = |shard: &ShardId| resources.connections_on[shard.index()].load(Ordering::Relaxed);
-        let shard = self.shards.ids().min_by_key(load).expect("there is a shard");
+        let shard = resources.emptiest_shard();
         resources.connections_on[shard.index()].fetch_add(1, Ordering::Relaxed);
         let session = Session::new(peer, listener, permit, resources);
         self.shards.post(shard, move |shard| connection::serve(shard, stream, session));

@@ -1,13 +1,14 @@
 //! What the shards share: helper threads, and the split of descriptors and memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use shardlog_cluster::ControllerHandle;
 use shardlog_log::{LocalDisk, Storage, StorageLimits};
 use shardlog_shards::host::Urgency;
-use shardlog_shards::{Budget, Pool, host};
+use shardlog_shards::{Budget, Pool, ShardId, host};
 
+use super::pools::{COMMON, Pools};
 use super::{Lease, PlaneError, Throttle};
 use crate::config::Config;
 
@@ -30,6 +31,9 @@ pub(crate) struct Resources {
     pub config: Arc<Config>,
     pub controller: ControllerHandle,
     pub storage: Arc<Storage>,
+    pub pools: Pools,
+    /// Written for a move, and read by those who must meet each partition once.
+    pub stillness: tokio::sync::RwLock<()>,
 
     // Apart, so that no kind of slow work holds up another.
     /// What producers wait for: opening, rolling and syncing.
@@ -99,6 +103,8 @@ impl Resources {
                 LocalDisk,
                 StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS },
             ),
+            pools: Pools::new(&config.balancing.reserved, shards)?,
+            stillness: Default::default(),
             file_pool: Pool::start("files", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
             read_pool: Pool::start("reads", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
             background_pool: Pool::start("background", 4, cpus, Urgency::Background)?,
@@ -127,5 +133,11 @@ impl Resources {
             config,
             controller,
         })
+    }
+
+    /// The shard with the fewest connections, of those that are not reserved.
+    pub fn emptiest_shard(&self) -> ShardId {
+        let connections = |shard: &&ShardId| self.connections_on[shard.index()].load(Ordering::Relaxed);
+        *self.pools.all[COMMON].iter().min_by_key(connections).expect("no pool is empty")
     }
 }

@@ -9,8 +9,10 @@ use shardlog_shards::{Placement, ShardId};
 use shardlog_wire::batch::Rules;
 use shardlog_wire::{ErrorCode, Redirect, TopicId};
 
+use super::placements::seed;
 use crate::config::Config;
 
+#[derive(Clone)]
 pub(crate) struct Route {
     pub topic: Arc<Topic>,
     pub config: TopicConfig,
@@ -20,7 +22,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    fn new(topic: Arc<Topic>, config: TopicConfig, shards: usize) -> Self {
+    fn new(topic: Arc<Topic>, config: TopicConfig, placement: Placement) -> Self {
         let log_config = LogConfig {
             segment_bytes: config.segment_bytes,
             segment_ms: config.segment_ms,
@@ -45,7 +47,6 @@ impl Route {
             compression_level: config.compression_level,
             allow_zstd: true,
         };
-        let placement = Placement::spread(seed(topic.id), topic.partitions.len(), shards);
         Self { topic, config, log_config: log_config.into(), rules, placement }
     }
 
@@ -80,13 +81,11 @@ impl Route {
     }
 }
 
-fn seed(topic: TopicId) -> u64 {
-    topic.0.as_u64_pair().1
-}
-
 /// Never changes once the shards have it.
 #[derive(Clone)]
 pub(crate) struct View {
+    /// Tells it from every earlier one.
+    pub serial: u64,
     pub image: Arc<Image>,
     /// `None` until this broker has registered.
     pub me: Option<Standing>,
@@ -99,6 +98,7 @@ pub(crate) struct View {
 impl View {
     pub fn empty(config: &Arc<Config>) -> Self {
         Self {
+            serial: 0,
             image: Arc::default(),
             me: None,
             config: config.clone(),
@@ -113,12 +113,13 @@ impl View {
         image: Arc<Image>,
         me: Option<Standing>,
         from_file: &Config,
-        shards: usize,
+        place: impl Fn(&Topic) -> Placement,
     ) -> (Self, Vec<Arc<Route>>) {
         let same_settings = image.broker_settings == self.image.broker_settings;
         let same_life = me.map(|me| me.generation) == self.me.map(|me| me.generation);
         let config = if same_settings { self.config.clone() } else { from_file.in_force(&image).into() };
-        let (mut next, mut changed) = (Self { image: image.clone(), me, ..Self::empty(&config) }, Vec::new());
+        let (mut next, mut changed) =
+            (Self { serial: self.serial + 1, image: image.clone(), me, ..Self::empty(&config) }, Vec::new());
         for topic in image.topics() {
             let old = self.route_by_id(topic.id).filter(|_| same_settings);
             let same = old.filter(|route| same_life && Arc::ptr_eq(&route.topic, topic));
@@ -127,13 +128,27 @@ impl View {
                     Some(route) => route.config.clone(),
                     None => from_file.topic_config(&image, topic),
                 };
-                changed.push(Arc::new(Route::new(topic.clone(), config, shards)));
+                changed.push(Arc::new(Route::new(topic.clone(), config, place(topic))));
                 changed[changed.len() - 1].clone()
             });
             next.by_name.insert(topic.name.clone(), route.clone());
             next.by_id.insert(topic.id, route);
         }
         (next, changed)
+    }
+
+    /// The same, but for one partition's shard.
+    pub fn with_owner(&self, id: PartitionId, owner: ShardId) -> Self {
+        let mut next = Self { serial: self.serial + 1, ..self.clone() };
+        if let Some(route) = next.by_id.get_mut(&id.topic) {
+            Arc::make_mut(route).placement.set(id.index as usize, owner);
+            next.by_name.insert(route.topic.name.clone(), route.clone());
+        }
+        next
+    }
+
+    pub fn owner(&self, id: PartitionId) -> Option<ShardId> {
+        self.route_by_id(id.topic)?.owner(id.index)
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {

@@ -32,6 +32,10 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
+    fn deadlines(&mut self) -> impl Iterator<Item = &mut u64> {
+        self.for_isr.iter_mut().filter_map(|waiter| waiter.gives_up_at.as_mut())
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.for_leader.shrink_to_fit();
         self.for_isr.shrink_to_fit();
@@ -90,9 +94,30 @@ impl Shard {
         for waiter in newest_first.take_while(|waiter| waiter.ticket.cost > 0) {
             self.release(&mut waiter.ticket);
         }
-        if !std::mem::replace(&mut waiters.is_timed, true) {
+        self.keep_time_of(replica);
+    }
+
+    #[inline]
+    fn keep_time_of(&self, replica: &mut Replica) {
+        if !std::mem::replace(&mut replica.waiters.is_timed, true) {
             self.acks.timed.borrow_mut().push(replica.id);
             self.acks.any_timed.raise();
+        }
+    }
+
+    /// For a replica that leaves. Each shard counts its own ticks, so only those that are left go along.
+    pub(super) fn untime_waiters(&self, replica: &mut Replica) {
+        replica.waiters.deadlines().for_each(|tick| *tick = tick.saturating_sub(self.acks.tick.get()));
+        if std::mem::take(&mut replica.waiters.is_timed) {
+            self.acks.timed.borrow_mut().retain(|&id| id != replica.id);
+        }
+    }
+
+    /// For a replica that arrives.
+    pub(super) fn time_waiters(&self, replica: &mut Replica) {
+        replica.waiters.deadlines().for_each(|tick| *tick += self.acks.tick.get());
+        if !replica.waiters.for_isr.is_empty() {
+            self.keep_time_of(replica);
         }
     }
 

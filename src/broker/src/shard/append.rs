@@ -17,7 +17,7 @@ use shardlog_wire::produce::{Refusal, Stored};
 use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
 
 use super::write::Writing;
-use super::{Link, Outcome, Replica, Shard, Ticket};
+use super::{Link, MOVED, Outcome, Replica, Shard, Ticket, weight};
 
 /// A batch that decompresses to more would stall the shard, and is checked on another thread.
 const INLINE_PLAIN_BYTES: usize = 2 << 20;
@@ -69,7 +69,7 @@ pub(super) struct State {
     /// By shard.
     outgoing: RefCell<Vec<Outgoing>>,
     /// Of the appends from this shard's connections that may still hold memory.
-    in_flight_bytes: Cell<usize>,
+    pub in_flight_bytes: Cell<usize>,
     scratch: RefCell<Vec<u8>>,
     pub turn_plain_bytes: Cell<usize>,
 }
@@ -183,19 +183,35 @@ impl Shard {
     #[inline]
     fn append(self: &Rc<Self>, append: Append, now_ms: i64) {
         let (ticket, bytes) = (append.ticket, append.records.len());
-        let found = self.with_replica(append.partition, |replica| {
-            if let Err(code) = replica.role.leader() {
-                self.complete(ticket, Err(Refusal::Code(code)));
-            } else if !replica.held.is_empty() {
-                replica.held.push_back(append);
-            } else if let Some(costly) = self.append_now(replica, append, now_ms) {
-                replica.held.push_back(costly);
-                task::spawn(self.clone().append_held(replica.id));
-            }
-        });
-        match found {
-            Ok(()) => self.note_unwritten(bytes),
-            Err(code) => self.complete(ticket, Err(Refusal::Code(code))),
+        let mut replicas = self.replicas.borrow_mut();
+        let Some(replica) = replicas.get_mut(&append.partition) else {
+            drop(replicas);
+            return self.append_to_missing(append);
+        };
+        self.charge_request(replica, weight::APPEND);
+        if let Err(code) = replica.role.leader() {
+            self.complete(ticket, Err(Refusal::Code(code)));
+        } else if !replica.held.is_empty() {
+            replica.held.push_back(append);
+        } else if let Some(costly) = self.append_now(replica, append, now_ms) {
+            replica.held.push_back(costly);
+            self.resume_held(replica);
+        }
+        drop(replicas);
+        self.note_unwritten(bytes);
+    }
+
+    #[cold]
+    fn append_to_missing(self: &Rc<Self>, append: Append) {
+        match self.why_missing(append.partition) {
+            MOVED => self.wherever(append.partition, |shard| shard.append(append, now_ms())),
+            code => self.complete(append.ticket, Err(Refusal::Code(code))),
+        }
+    }
+
+    pub(super) fn resume_held(self: &Rc<Self>, replica: &Replica) {
+        if !replica.held.is_empty() {
+            task::spawn(self.clone().append_held(replica.id));
         }
     }
 
@@ -222,6 +238,7 @@ impl Shard {
             let plain_bytes =
                 if checked.is_ok() { scratch.len().max(append.records.len()) } else { INLINE_PLAIN_BYTES };
             spent.update(|bytes| bytes + plain_bytes);
+            self.charge(replica, weight::codec(plain_bytes));
             self.writes.turn_ends.raise();
         }
         match checked {
@@ -247,7 +264,7 @@ impl Shard {
             let check =
                 move || (validate(&records, &rules, now_ms(), &mut Vec::new(), max_plain_bytes), records);
             let (checked, _same_address) = self.resources.batch_pool.run(check).await;
-            // The log may have been closed meanwhile, and even opened again.
+            // The log may have been closed or moved meanwhile, and may even be back.
             let goes_on = self.with_replica(id, |replica| {
                 let append = replica.held.pop_front_if(|first| first.records.as_ptr().addr() == address)?;
                 self.store(replica, &append, checked, now_ms());

@@ -43,7 +43,7 @@ impl Shard {
         }
     }
 
-    /// [`Error::Retired`] means that the log was closed or trimmed under the pass.
+    /// [`Error::Retired`] means that the log was closed, moved or trimmed under the pass.
     async fn compact(self: &Rc<Self>, id: PartitionId) -> Result<(), Error> {
         let closed = |_| Error::Retired;
         let turn = self.maintenance_turn(id).await.map_err(closed)?;

@@ -5,10 +5,12 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use shardlog_shards::{ShardId, Signal, task};
+use shardlog_cluster::PartitionId;
+use shardlog_shards::{Leaning, ShardId, Signal, task};
 use shardlog_wire::produce::{Refusal, Stored};
 
 use super::Shard;
+use super::usage::ConnectionUsage;
 
 pub(crate) type Outcome = Result<Stored, Refusal>;
 
@@ -36,9 +38,26 @@ pub(crate) struct Link {
     pub deadline: Cell<Option<Instant>>,
     /// Raised within a second of the deadline.
     pub expired: Signal,
+
+    /// Its name to the balancer, and where its work goes.
+    pub connection: Cell<Option<(u64, Leaning<PartitionId>)>>,
+    /// Since the last sample.
+    weight: Cell<u64>,
+    /// By the balancer. The connection goes after its next request.
+    pub ordered_to: Cell<Option<ShardId>>,
 }
 
 impl Link {
+    #[inline]
+    pub fn charge(&self, weight: u64) {
+        self.weight.update(|sum| sum + weight);
+    }
+
+    pub(super) fn take_usage(&self) -> Option<ConnectionUsage> {
+        let ((id, leaning), weight) = (self.connection.get()?, self.weight.take());
+        (weight > 0).then_some(ConnectionUsage { id, weight, leaning })
+    }
+
     /// Adds an outcome that is known already.
     pub fn push(&self, outcome: Outcome) {
         self.outcomes.borrow_mut().push_back(None);
@@ -88,6 +107,15 @@ impl Shard {
             link.progress.wait().await;
         }
         self.links.borrow_mut().remove(link.key);
+    }
+
+    /// Does nothing if the connection has ended, or left.
+    pub fn send_connection(&self, id: u64, to: ShardId) {
+        for (_, link) in self.links.borrow().iter() {
+            if link.connection.get().is_some_and(|(found, _)| found == id) {
+                link.ordered_to.set(Some(to));
+            }
+        }
     }
 
     /// Keeps the link's next place for an outcome.

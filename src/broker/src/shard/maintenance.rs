@@ -35,6 +35,11 @@ impl State {
         self.requested.borrow_mut().insert(id);
     }
 
+    /// Returns whether one had been requested.
+    pub fn withdraw(&self, id: PartitionId) -> bool {
+        self.requested.borrow_mut().remove(&id)
+    }
+
     #[inline]
     pub fn note_written(&self, bytes: u64) {
         self.written_bytes.update(|written| written + bytes);
@@ -51,8 +56,8 @@ impl Shard {
         }
     }
 
-    /// The right to checkpoint, trim or close a log, which one task has at a time.
-    pub(super) async fn maintenance_turn(&self, id: PartitionId) -> Result<Permit, ErrorCode> {
+    /// The right to checkpoint, trim, move or close a log, which one task has at a time.
+    pub async fn maintenance_turn(&self, id: PartitionId) -> Result<Permit, ErrorCode> {
         Ok(self.with_replica(id, |replica| replica.maintenance.clone())?.take(1).await)
     }
 

@@ -9,12 +9,15 @@ mod cleaner;
 mod follow;
 mod links;
 mod maintenance;
+mod moving;
+mod questions;
 mod read;
 mod readers;
 mod replica;
 mod reports;
 mod role;
 mod stats;
+mod usage;
 mod write;
 mod write_behind;
 
@@ -29,15 +32,18 @@ pub(crate) use append::{Acks, Sender};
 use foldhash::{HashMap, HashSet};
 pub(crate) use links::Link;
 use links::{Outcome, Ticket};
+pub(crate) use moving::MOVED;
+pub(crate) use questions::{Addressed, Asked};
 use read::Awaited;
 pub(crate) use read::{Part, Payload, Query, Want};
 pub(crate) use readers::{Follower, Reader};
 pub(crate) use replica::Replica;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::{Budget, Peers, ShardId, task};
-use shardlog_wire::ErrorCode;
+use shardlog_wire::{ErrorCode, TopicId};
 use slab::Slab;
 pub use stats::ShardStats;
+pub(crate) use usage::{Sample, weight};
 
 use crate::groups::{self, Hosts};
 use crate::plane::{Opened, Resources, Route, View};
@@ -47,6 +53,8 @@ const COMPLAINTS_PER_SECOND: u32 = 10;
 /// Behind an `Rc`, so that taking it touches no count that other shards share.
 pub(crate) type LocalView = Rc<Arc<View>>;
 
+pub(crate) type LocalRoute = Rc<Arc<Route>>;
+
 pub(crate) struct Shard {
     pub peers: Rc<Peers<Shard>>,
     pub resources: Arc<Resources>,
@@ -55,6 +63,8 @@ pub(crate) struct Shard {
     pub counters: RefCell<ShardStats>,
     pub groups: Hosts,
     view: RefCell<LocalView>,
+    /// Those of the view that producers have named, behind an `Rc` for the same reason.
+    routes: RefCell<HashMap<TopicId, LocalRoute>>,
     replicas: RefCell<HashMap<PartitionId, Box<Replica>>>,
     /// Partitions whose logs did not open.
     offline: RefCell<HashSet<PartitionId>>,
@@ -67,6 +77,8 @@ pub(crate) struct Shard {
     reads: read::State,
     write_behind: write_behind::State,
     checkpoints: maintenance::State,
+    moves: moving::State,
+    usage: usage::State,
     complaints: Cell<(Instant, u32)>,
 }
 
@@ -77,6 +89,7 @@ impl Shard {
             counters: RefCell::default(),
             groups: Hosts::default(),
             view: RefCell::new(view.into()),
+            routes: RefCell::default(),
             replicas: RefCell::default(),
             offline: RefCell::default(),
             links: RefCell::default(),
@@ -88,6 +101,8 @@ impl Shard {
             reads: read::State::new(resources.ranges_per_shard),
             write_behind: write_behind::State::default(),
             checkpoints: maintenance::State::default(),
+            moves: moving::State::default(),
+            usage: usage::State::default(),
             complaints: Cell::new((Instant::now(), 0)),
             peers,
             resources,
@@ -112,9 +127,19 @@ impl Shard {
         self.view.borrow().clone()
     }
 
+    /// `route` must be of the present view.
+    pub fn local_route(&self, route: &Arc<Route>) -> LocalRoute {
+        self.routes.borrow_mut().entry(route.topic.id).or_insert_with(|| route.clone().into()).clone()
+    }
+
+    fn replace_view(&self, view: Arc<View>) -> LocalView {
+        self.routes.borrow_mut().clear();
+        self.view.replace(view.into())
+    }
+
     /// Serves by `view` from now on. The logs that it places here have been installed.
     pub fn set_view(self: &Rc<Self>, view: Arc<View>, changed: &[Arc<Route>]) {
-        let (old, now) = (self.view.replace(view.into()), Instant::now());
+        let (old, now) = (self.replace_view(view), Instant::now());
         for route in changed {
             for id in route.partitions_on(self.id()) {
                 _ = self.with_replica(id, |replica| {
@@ -179,6 +204,7 @@ impl Shard {
     fn why_missing(&self, id: PartitionId) -> ErrorCode {
         let (view, me) = (self.view.borrow(), self.resources.config.node_id);
         match view.route_by_id(id.topic).and_then(|route| route.topic.partition(id.index)) {
+            _ if self.expects(id) || self.owner(id) != self.id() => MOVED,
             _ if self.offline.borrow().contains(&id) => ErrorCode::KafkaStorageError,
             Some(partition) if !partition.replicas.contains(&me) => ErrorCode::NotLeaderOrFollower,
             _ => ErrorCode::UnknownTopicOrPartition,
@@ -194,41 +220,6 @@ impl Shard {
             task::next_turn().await;
         }
         picked
-    }
-
-    /// Answers questions about partitions, each on its owner, with one message to each shard. A
-    /// shard takes its questions in order. The answers are in the order of the questions.
-    pub async fn ask_owners<Q, A, F>(
-        &self,
-        questions: Vec<Result<(PartitionId, ShardId, Q), ErrorCode>>,
-        answer: fn(Rc<Self>, PartitionId, Q) -> F,
-    ) -> Vec<Result<A, ErrorCode>>
-    where
-        Q: Send + 'static,
-        A: Send + 'static,
-        F: Future<Output = Result<A, ErrorCode>> + 'static,
-    {
-        let mut by_shard: Vec<Vec<_>> = self.peers.ids().map(|_| Vec::new()).collect();
-        let mut answers = Vec::with_capacity(questions.len());
-        for (slot, question) in questions.into_iter().enumerate() {
-            match question {
-                Ok((id, owner, question)) => by_shard[owner.index()].push((slot, id, question)),
-                Err(code) => answers.push((slot, Err(code))),
-            }
-        }
-        let asked = self.peers.ids().zip(by_shard).filter(|(_, questions)| !questions.is_empty());
-        let calls = asked.map(|(owner, questions)| {
-            self.peers.call(owner, move |shard| async move {
-                let mut answers = Vec::with_capacity(questions.len());
-                for (slot, id, question) in questions {
-                    answers.push((slot, answer(shard.clone(), id, question).await));
-                }
-                answers
-            })
-        });
-        answers.extend(futures_util::future::join_all(calls).await.into_iter().flatten());
-        answers.sort_unstable_by_key(|(slot, _)| *slot);
-        answers.into_iter().map(|(_, answer)| answer).collect()
     }
 
     /// Logs something that clients can cause at will, unless much has been logged just now.

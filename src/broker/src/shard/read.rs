@@ -11,7 +11,7 @@ use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use slab::Slab;
 
-use super::{Reader, Replica, Shard};
+use super::{MOVED, Reader, Replica, Shard, weight};
 
 /// Fewer bytes are cheaper to copy into the reply than to send from the file.
 const COPY_BELOW: usize = 16 << 10;
@@ -97,6 +97,10 @@ impl Part {
         }
     }
 
+    pub fn has_moved(&self) -> bool {
+        self.bounds == Err(MOVED)
+    }
+
     pub fn total_available<'a>(parts: impl IntoIterator<Item = &'a Self>) -> u64 {
         parts.into_iter().fold(0, |sum, part| sum.saturating_add(part.available))
     }
@@ -110,6 +114,10 @@ pub(super) struct State {
 impl State {
     pub fn new(ranges: usize) -> Self {
         Self { ranges: Budget::new(ranges), watches: RefCell::default() }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.watches.borrow().len()
     }
 }
 
@@ -191,6 +199,7 @@ impl Room {
 impl Shard {
     /// One part for each want, in order. Cancelling leaves nothing behind.
     pub async fn fetch(&self, query: &Query) -> Vec<Part> {
+        self.arrival(|id| query.wants.iter().any(|want| want.id == id)).await;
         if query.min_bytes > 0 {
             // Before the read, which may wait: no commit must slip in between the two.
             let watching = self.watch(query);
@@ -220,7 +229,9 @@ impl Shard {
         let watch = Rc::new(Watch { awaited, gained_bytes: Cell::new(0), grew: Signal::default() });
         let key = self.reads.watches.borrow_mut().insert(watch.clone());
         for want in wants {
-            _ = self.with_replica(want.id, |replica| replica.watchers.push(key));
+            if self.with_replica(want.id, |replica| replica.watchers.push(key)) == Err(MOVED) {
+                watch.gained_bytes.set(u64::MAX);
+            }
         }
         Watching { shard: self, key, watch, wants }
     }
@@ -262,7 +273,13 @@ impl Shard {
         let (mut cold, now) = (Vec::new(), Instant::now());
         for (index, want) in query.wants.iter().enumerate() {
             let (mut part, read) = self
-                .with_replica(want.id, |replica| self.plan(replica, query, want, now))
+                .with_replica(want.id, |replica| {
+                    let plan = self.plan(replica, query, want, now);
+                    if let Ok((_, Some(_))) = plan {
+                        self.charge_request(replica, weight::READ);
+                    }
+                    plan
+                })
                 .flatten()
                 .unwrap_or_else(|code| (Part::failed(want.slot, code), None));
             if let Some(read) = read {

@@ -13,6 +13,7 @@ use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
 use super::Append;
 use super::acks::Waiters;
 use super::follow::Following;
+use super::usage::Usage;
 use super::write::Writing;
 use super::write_behind::Backlog;
 use crate::plane::Route;
@@ -20,6 +21,7 @@ use crate::plane::Route;
 /// One `Send` value, with nothing of the executor in it.
 pub(crate) struct Replica {
     pub id: PartitionId,
+    /// For its metadata and settings. Only the view knows of moves.
     pub route: Arc<Route>,
     pub log: Log,
     pub role: Role,
@@ -34,13 +36,15 @@ pub(crate) struct Replica {
     /// The shard's keys for the fetches that wait for this partition.
     pub(super) watchers: Vec<usize>,
 
+    pub(super) usage: Usage,
+
     pub(super) writing: Writing,
     pub(super) syncing: bool,
     pub(super) sync_timer_set: bool,
     /// Another thread is truncating the log. The role stays as it is until that is done.
     pub(super) cutting: bool,
     pub(super) backlog: Backlog,
-    /// Held by whoever checkpoints, trims, truncates or closes the log.
+    /// Held by whoever checkpoints, trims, truncates, moves or closes the log.
     pub(super) maintenance: Budget,
     /// Takes no more appends.
     pub(super) closing: bool,
@@ -67,6 +71,7 @@ impl Replica {
             held: VecDeque::new(),
             waiters: Waiters::default(),
             watchers: Vec::new(),
+            usage: Usage::default(),
             writing: Writing::Idle,
             syncing: false,
             sync_timer_set: false,

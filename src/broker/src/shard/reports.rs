@@ -45,6 +45,13 @@ impl Shard {
         }
     }
 
+    /// For a replica that arrives.
+    pub(super) fn resume_reports(&self, replica: &Replica) {
+        self.track_role(replica);
+        self.reports.proposing.borrow_mut().insert(replica.id);
+        self.reports.due.raise();
+    }
+
     pub(super) fn propose(&self, id: PartitionId) {
         self.counters.borrow_mut().isr_proposals += 1;
         self.reports.proposing.borrow_mut().insert(id);

@@ -1,6 +1,9 @@
 //! What a shard counts.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use shardlog_shards::meter;
 
 use super::Shard;
 
@@ -18,8 +21,17 @@ pub struct ShardStats {
     pub connections: u64,
     /// In the page cache, and not yet handed to the disk.
     pub dirty_bytes: u64,
+    /// Of this shard's connections' batches that have not been written yet.
+    pub queued_append_bytes: u64,
+    pub waiting_fetches: u64,
 
+    pub busy_time: Duration,
+    pub cpu_time: Duration,
     pub requests: u64,
+    /// Those that needed another shard.
+    pub crossed_requests: u64,
+    /// Partitions that left for another shard.
+    pub partitions_moved: u64,
     pub received_bytes: u64,
     pub sent_bytes: u64,
     /// Connections that left for the shard that owns their traffic.
@@ -44,16 +56,25 @@ pub struct ShardStats {
 }
 
 impl Shard {
-    pub fn stats(&self) -> ShardStats {
-        let mut stats = ShardStats {
+    /// Without the figures that take a look at each replica.
+    pub(super) fn counts(&self) -> ShardStats {
+        ShardStats {
             numa_node: shardlog_shards::numa::current_node() as u64,
             partitions: self.replicas.borrow().len() as u64,
             offline_partitions: self.offline.borrow().len() as u64,
             connections: self.resources.connections_on[self.id().index()].load(Ordering::Relaxed) as u64,
             dirty_bytes: self.write_behind.dirty_bytes.get(),
             cross_shard_messages: self.peers.posted(),
+            queued_append_bytes: self.appends.in_flight_bytes.get() as u64,
+            waiting_fetches: self.reads.waiting() as u64,
+            busy_time: meter::busy_time(),
+            cpu_time: meter::cpu_time(),
             ..self.counters.borrow().clone()
-        };
+        }
+    }
+
+    pub fn stats(&self) -> ShardStats {
+        let mut stats = self.counts();
         for replica in self.replicas.borrow().values() {
             let (Ok(leader), partition) = (replica.role.leader(), replica.partition()) else { continue };
             stats.led_partitions += 1;

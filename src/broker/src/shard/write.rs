@@ -11,7 +11,7 @@ use shardlog_log::{Error, Prepare};
 use shardlog_shards::{Budget, Signal, ring, task};
 use shardlog_wire::now_ms;
 
-use super::{Awaited, Replica, Shard};
+use super::{Awaited, MOVED, Replica, Shard, weight};
 
 /// With this much waiting, writing at once is better: the bytes are still in the CPU's cache.
 const WRITE_EARLY_BYTES: usize = 512 << 10;
@@ -96,6 +96,8 @@ impl Shard {
             counters.writes += 1;
             counters.written_bytes += after.bytes - before.bytes;
             counters.appended_records += (after.offset - before.offset) as u64;
+            self.charge(replica, weight::write(after.bytes - before.bytes));
+            replica.usage.written_bytes += after.bytes - before.bytes;
             self.note_dirty(replica, after.bytes - before.bytes);
             self.wake_readers(replica, Awaited::Written, after.bytes - before.bytes);
         }
@@ -105,15 +107,15 @@ impl Shard {
     async fn prepare(self: Rc<Self>, id: PartitionId, job: Prepare) {
         let _descriptor = self.resources.opening_files.take(1).await;
         let outcome = self.resources.file_pool.run(|| job.run()).await;
-        _ = self.with_replica(id, |replica| {
+        self.report_to(id, move |shard, replica| {
             let (segment, now_ms) = (replica.log.written().segment, now_ms());
             if let Err(error) = replica.log.resume(outcome, now_ms) {
-                self.fail_unwritten(replica, &error);
+                shard.fail_unwritten(replica, &error);
             }
             if replica.log.written().segment != segment {
-                self.checkpoints.request(id);
+                shard.checkpoints.request(id);
             }
-            self.write(replica, now_ms);
+            shard.write(replica, now_ms);
         });
     }
 
@@ -134,7 +136,7 @@ impl Shard {
         if sync_every.is_none_or(|records| unsynced < records) {
             replica.durable = written.offset;
         } else if !std::mem::replace(&mut replica.syncing, true) {
-            task::spawn(self.clone().run_sync(replica.id));
+            self.start_sync(replica.id);
         }
         if let Some(interval) = config.flush_interval.filter(|interval| unsynced > 0 && !interval.is_zero())
             && !std::mem::replace(&mut replica.sync_timer_set, true)
@@ -142,14 +144,18 @@ impl Shard {
             let (shard, id) = (self.clone(), replica.id);
             task::spawn(async move {
                 task::sleep(interval).await;
-                shard.sync(id).await;
-                _ = shard.with_replica(id, |replica| {
-                    replica.sync_timer_set = false;
-                    shard.settle(replica);
-                });
+                shard.wherever(id, move |shard| task::spawn(shard.clone().sync_on_time(id)));
             });
         }
         self.advance(replica);
+    }
+
+    async fn sync_on_time(self: Rc<Self>, id: PartitionId) {
+        self.sync(id).await;
+        self.report_to(id, |shard, replica| {
+            replica.sync_timer_set = false;
+            shard.settle(replica);
+        });
     }
 
     /// Syncs a log, unless a sync is under way: then this only waits a moment.
@@ -160,11 +166,19 @@ impl Shard {
         }
     }
 
+    fn start_sync(self: &Rc<Self>, id: PartitionId) {
+        task::spawn(self.clone().run_sync(id));
+    }
+
     /// All that is written while this runs shares the next one.
     async fn run_sync(self: Rc<Self>, id: PartitionId) {
         // Planned only once there is room, so that it takes in all that was written meanwhile.
         let room = self.writes.syncs.take(1).await;
-        let Ok(flush) = self.with_replica(id, |replica| replica.log.flush()) else { return };
+        let flush = match self.with_replica(id, |replica| replica.log.flush()) {
+            Ok(flush) => flush,
+            Err(MOVED) => return self.wherever(id, move |shard| shard.start_sync(id)),
+            Err(_) => return,
+        };
         let outcome = match flush.only_file().and_then(|file| file.into_os_file()) {
             Some(file) => flush.synced(ring::sync(file).await),
             None => self.resources.file_pool.run(move || flush.run()).await,
@@ -176,14 +190,14 @@ impl Shard {
             task::sleep(SYNC_RETRY).await;
         }
         self.counters.borrow_mut().syncs += 1;
-        _ = self.with_replica(id, |replica| {
+        self.report_to(id, move |shard, replica| {
             if let Ok(flushed) = outcome {
                 replica.log.flushed(flushed);
                 replica.durable = replica.durable.max(flushed.0.offset);
-                self.forget_dirty(replica, flushed.0.bytes);
+                shard.forget_dirty(replica, flushed.0.bytes);
             }
             replica.syncing = false;
-            self.settle(replica);
+            shard.settle(replica);
         });
     }
 }

@@ -54,6 +54,10 @@ pub(super) struct State {
     reserving: Cell<usize>,
 }
 
+fn dirty_bytes(replica: &Replica) -> u64 {
+    replica.log.written().bytes - replica.backlog.handed_over
+}
+
 impl Shard {
     #[inline]
     pub(super) fn note_dirty(self: &Rc<Self>, replica: &mut Replica, bytes: u64) {
@@ -72,6 +76,21 @@ impl Shard {
         let before = replica.backlog.handed_over;
         replica.backlog.handed_over = bytes.clamp(before, replica.log.written().bytes);
         self.set_dirty(self.write_behind.dirty_bytes.get() - (replica.backlog.handed_over - before));
+    }
+
+    /// For a replica that has left.
+    pub(super) fn release_backlog(&self, replica: &mut Replica) {
+        self.set_dirty(self.write_behind.dirty_bytes.get() - dirty_bytes(replica));
+        if std::mem::take(&mut replica.backlog.queued) {
+            self.write_behind.queue.borrow_mut().retain(|&id| id != replica.id);
+        }
+    }
+
+    /// For a replica that arrives.
+    pub(super) fn adopt_backlog(&self, replica: &mut Replica) {
+        replica.backlog.queued = dirty_bytes(replica) > 0;
+        self.write_behind.queue.borrow_mut().extend(replica.backlog.queued.then_some(replica.id));
+        self.set_dirty(self.write_behind.dirty_bytes.get() + dirty_bytes(replica));
     }
 
     /// Drops closed logs from the queue, which a shard with little dirty data never works through.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::Kind::{Boolean, Double, Int, List, Long, Short, String};
+use super::Kind::{Boolean, Double, Int, List, Long, Password, Short, String};
 use super::key::{NEVER, NO_EFFECT};
 use super::{InvalidConfig, Key, Rule, Settings, TOPIC_KEYS, check_topic_settings};
 
@@ -107,14 +107,20 @@ static LISTED: &[BrokerKey] = &[
         "The memory for all the groups and offsets that the broker coordinates.").at_least(1 << 20)),
     fixed(Key::new("http.listener", String, "127.0.0.1:9644",
         "The host:port of health checks and metrics, or `off`.")),
+    fixed(Key::optional("http.token", Password,
+        "What an HTTP request that changes anything must give as its bearer token.")),
     fixed(Key::new("log.io.mode", String, "buffered",
         "How logs are written: `buffered`, through the page cache.")),
     fixed(Key::optional("replica.lag.max.messages", Long,
         "A follower that stays this many records behind leaves the ISR.").at_least(1)),
+    fixed(Key::new("shard.balance", String, "auto",
+        "Whether partitions and connections move by themselves to even out load.").rule(Rule::OneOf(&["auto", "off"]))),
     fixed(Key::optional("shard.count", Int,
         "The number of shards; by default one for each CPU.").rule(Rule::Between(1, 1024))),
     fixed(Key::optional("shard.cpus", String,
         "The CPUs that shards are pinned to, such as 0-3,8, or `auto`; by default all that the process may use.")),
+    fixed(Key::optional("shard.reserved", List,
+        "Shards that only the named topics use, such as quotes:0-1,ticks:2.")),
     fixed(Key::new("shard.spin.us", Int, "0",
         "How many microseconds a shard polls for more work before it sleeps.").rule(Rule::Between(0, 1_000_000))),
     // Kafka's.

@@ -22,6 +22,8 @@ pub enum Kind {
     Long = 5,
     Double = 6,
     List = 7,
+    /// Its value is never shown.
+    Password = 9,
 }
 
 /// Which values of its type a setting accepts.
@@ -109,7 +111,7 @@ impl Kind {
             Kind::Boolean if text.eq_ignore_ascii_case("true") => Ok(Value::Boolean(true)),
             Kind::Boolean if text.eq_ignore_ascii_case("false") => Ok(Value::Boolean(false)),
             Kind::Boolean => Err("Expected value to be either true or false"),
-            Kind::String => Ok(Value::String(text.to_owned())),
+            Kind::String | Kind::Password => Ok(Value::String(text.to_owned())),
             Kind::Short => integer(text.parse::<i16>().map(i64::from), "Not a number of type SHORT"),
             Kind::Int => integer(text.parse::<i32>().map(i64::from), "Not a number of type INT"),
             Kind::Long => integer(text.parse::<i64>(), "Not a number of type LONG"),

@@ -89,7 +89,7 @@ fn describe(entry: Entry, request: &DescribeConfigsRequest) -> DescribeConfigsRe
     let synonyms = entry.synonyms.iter().filter(|_| request.include_synonyms).map(|setting| {
         DescribeConfigsSynonym::default()
             .with_name(text(setting.name))
-            .with_value(entry.key.map(|_| text(&setting.value)))
+            .with_value((!entry.is_secret()).then(|| text(&setting.value)))
             .with_source(setting.source as i8)
     });
     let documented = entry.key.filter(|_| request.include_documentation);
@@ -97,7 +97,7 @@ fn describe(entry: Entry, request: &DescribeConfigsRequest) -> DescribeConfigsRe
         .with_name(entry.key.map_or_else(|| text(entry.name), |key| StrBytes::from_static_str(key.name)))
         .with_read_only(entry.read_only)
         .with_config_source(entry.source() as i8)
-        .with_is_sensitive(entry.key.is_none())
+        .with_is_sensitive(entry.is_secret())
         .with_synonyms(synonyms.collect())
         .with_config_type(entry.key.map_or(0, |key| key.kind as i8))
         .with_documentation(documented.map(|key| StrBytes::from_static_str(key.doc)))

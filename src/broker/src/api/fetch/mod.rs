@@ -19,7 +19,7 @@ use futures_lite::future;
 use futures_util::future::{Either, join_all, select_all};
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
-use shardlog_cluster::Revision;
+use shardlog_cluster::{PartitionId, Revision};
 use shardlog_shards::{Affinity, Outbound, ShardId, task};
 use shardlog_wire::fetch::{FIRST_WITH_RACKS, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
@@ -38,7 +38,7 @@ pub(crate) async fn handle(
     cx: &Context,
     (head, message): (ResponseHead, Bytes),
     sessions: &mut Sessions,
-    affinity: &mut Affinity,
+    affinity: &mut Affinity<PartitionId>,
     mut hung_up: impl FnMut(&mut std::task::Context, bool) -> Poll<()>,
     out: &mut Outbound,
 ) -> Result<(), Malformed> {
@@ -66,12 +66,22 @@ pub(crate) async fn handle(
         }
     };
 
-    let (queries, mut parts) = route(&cx.shard.view(), round.partitions(), &reader, max_bytes);
-    let min_bytes = if parts.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
-    let hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
-    let answers = gather(&cx.shard, &queries, min_bytes, deadline, hung_up).await;
-    for (&owner, answer) in queries.keys().zip(answers) {
-        affinity.record(owner, answer.iter().map(Part::len).sum());
+    let mut hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
+    let mut is_news = true;
+    let (queries, answers, mut parts) = loop {
+        let (queries, failed) = route(&cx.shard.view(), round.partitions(), &reader, max_bytes);
+        let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
+        let answers = gather(&cx.shard, &queries, min_bytes, deadline, &mut is_news, &mut hung_up).await;
+        // By now this shard's view says where it went.
+        if !answers.iter().flatten().any(Part::has_moved) {
+            break (queries, answers, failed);
+        }
+    };
+    cx.shard.note_crossing(queries.keys().any(|&owner| owner != cx.shard.id()));
+    for ((&owner, query), answer) in queries.iter().zip(answers) {
+        if let Some((largest, _)) = query.wants.iter().zip(&answer).max_by_key(|(_, part)| part.len()) {
+            affinity.record(largest.id, owner, answer.iter().map(Part::len).sum());
+        }
         parts.extend(answer);
     }
     parts.sort_unstable_by_key(|part| part.slot);
@@ -143,21 +153,23 @@ fn resolve<'a>(view: &'a View, topic: &TopicKey) -> Result<&'a Arc<Route>, Error
     }
 }
 
-/// Each shard's parts, once they come to `min_bytes` together or the wait is over.
+/// Each shard's parts, once they come to `min_bytes` together or the wait is over. `is_news` holds until
+/// every partition's owner has seen the request.
 async fn gather(
     shard: &Rc<Shard>,
     queries: &BTreeMap<ShardId, Query>,
     mut min_bytes: u64,
     deadline: Instant,
+    is_news: &mut bool,
     hung_up: impl Future<Output = ()>,
 ) -> Vec<Vec<Part>> {
     let mut hung_up = std::pin::pin!(hung_up);
-    let mut is_news = true;
     loop {
-        let asks =
-            queries.iter().map(|(&owner, query)| ask(shard, owner, Query { is_news, ..query.clone() }));
+        let asks = queries
+            .iter()
+            .map(|(&owner, query)| ask(shard, owner, Query { is_news: *is_news, ..query.clone() }));
         let mut answers = join_all(asks).await;
-        is_news = false;
+        *is_news &= answers.iter().flatten().any(Part::has_moved);
         let available = Part::total_available(answers.iter().flatten());
         if available >= min_bytes || Instant::now() >= deadline {
             return answers;

@@ -1,15 +1,19 @@
-//! Health checks and metrics over HTTP, on the control thread.
+//! Health checks, metrics and the JSON API, on the control thread.
+
+mod guard;
+mod shards;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router, middleware};
+use guard::Guard;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -22,14 +26,32 @@ use crate::monitor::{Monitor, Phase};
 /// Past this the oldest is closed, so that idle connections cannot lock a health check out.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
+const MAX_BODY_BYTES: usize = 16 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>) -> Infallible {
+/// The API's answer to what it will not do, with the reason.
+struct Refusal(StatusCode, String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(serde_json::json!({ "error": self.1 }))).into_response()
+    }
+}
+
+pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, token: Option<String>) -> Infallible {
+    let guard = Arc::new(Guard { token, is_on_loopback: acceptor.is_on_loopback() });
     let routes = Router::new()
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(ready))
         .route("/metrics", get(metrics))
-        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /health/live or /health/ready\n"))
+        .merge(shards::routes())
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .route_layer(middleware::from_fn_with_state(guard, guard::check))
+        .fallback(async || {
+            (StatusCode::NOT_FOUND, "try /metrics, /health/live, /health/ready or /api/shards\n")
+        })
         .with_state(monitor);
     let mut protocol = http1::Builder::new();
     protocol.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST_HEAD_BYTES);
