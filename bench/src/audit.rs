@@ -67,7 +67,7 @@ mod tests {
         sender: u32,
         sequence: u32,
     ) -> Result<(), String> {
-        let mut payload = Payload::new(values.chunks(20), Compression::Lz4, true);
+        let mut payload = Payload::new(None, values.chunks(20), Compression::Lz4, true);
         let stamp = Stamp { sender, sequence, intended_ns: 5 };
         let batch = Batch::parse(payload.head(1, Some(stamp))).unwrap().unwrap();
         audit.check(place, &batch).map(|read| assert_eq!(read, stamp))

@@ -1,6 +1,7 @@
 //! Why a run gives no figures.
 
 use std::io;
+use std::path::PathBuf;
 
 use shardlog_wire::{ApiKey, ErrorCode, Malformed};
 
@@ -23,6 +24,8 @@ pub enum Error {
     Lost { written: u64, found: u64, step: &'static str },
     #[error("cannot measure process {pid}: {cause}; it must be running on this machine")]
     Process { pid: u32, cause: io::Error },
+    #[error("{}: {reason}", path.display())]
+    Saved { path: PathBuf, reason: String },
     #[error("cannot run the load: {0}")]
     System(#[from] io::Error),
 }

@@ -30,12 +30,15 @@ impl Outbox {
         Outbox { tail, ..Outbox::default() }
     }
 
+    /// Returns how much of the tail was left out of `bytes`.
     #[inline]
-    pub fn push_tail(&mut self) {
+    pub fn push_tail(&mut self) -> usize {
         if self.tail.len() <= COPIED_TAIL_BYTES {
             self.bytes.extend_from_slice(&self.tail);
+            0
         } else {
             self.splices.push_back(self.bytes.len());
+            self.tail.len()
         }
     }
 

@@ -48,11 +48,11 @@ pub fn letters(len: usize) -> Vec<u8> {
 }
 
 /// How many records of `record_bytes` fit in `batch_bytes`; at least one.
-pub fn capacity(record_bytes: usize, batch_bytes: usize) -> usize {
+pub fn capacity(key: Option<&[u8]>, record_bytes: usize, batch_bytes: usize) -> usize {
     let (value, mut builder) = (vec![0; record_bytes], BatchBuilder::default());
     loop {
-        builder.push(0, None, Some(&value), &[]);
-        if builder.size() + builder.size_of(0, None, Some(&value), &[]) > batch_bytes {
+        builder.push(0, key, Some(&value), &[]);
+        if builder.size() + builder.size_of(0, key, Some(&value), &[]) > batch_bytes {
             return builder.record_count();
         }
     }
@@ -73,11 +73,16 @@ pub struct Payload {
 }
 
 impl Payload {
-    /// A batch of these values. If `stamped`, the first must have room for a [`Stamp`].
-    pub fn new<'a>(values: impl Iterator<Item = &'a [u8]>, codec: Compression, stamped: bool) -> Payload {
+    /// A batch of these values, each with `key`. If `stamped`, the first must have room for a [`Stamp`].
+    pub fn new<'a>(
+        key: Option<&[u8]>,
+        values: impl Iterator<Item = &'a [u8]>,
+        codec: Compression,
+        stamped: bool,
+    ) -> Payload {
         let (mut builder, mut stamp_at) = (BatchBuilder::default(), None);
         for value in values {
-            builder.push(0, None, Some(value), &[]);
+            builder.push(0, key, Some(value), &[]);
             // One byte, the count of headers, follows the value.
             stamp_at.get_or_insert_with(|| builder.size() - HEADER_BYTES - 1 - value.len());
         }
@@ -153,14 +158,14 @@ mod tests {
             Compression::ALL.into_iter().flat_map(|codec| [(codec, None), (codec, Some(stamp))])
         {
             let mut values = letters(5 * 200);
-            let mut payload = Payload::new(values.chunks(200), codec, stamp.is_some());
+            let mut payload = Payload::new(Some(b"key"), values.chunks(200), codec, stamp.is_some());
             if let Some(stamp) = stamp {
                 stamp.write(&mut values);
                 assert_eq!(Stamp::read(&values), Some((stamp, &values[Stamp::BYTES..])));
             }
             for timestamp in [1_700_000_000_000, 1_700_000_000_000, 1_700_000_000_001] {
                 let mut fresh = BatchBuilder::default();
-                values.chunks(200).for_each(|value| fresh.push(timestamp, None, Some(value), &[]));
+                values.chunks(200).for_each(|value| fresh.push(timestamp, Some(b"key"), Some(value), &[]));
                 let tail = payload.tail().clone();
                 assert_eq!(
                     [payload.head(timestamp, stamp), &tail].concat(),
@@ -173,9 +178,10 @@ mod tests {
 
     #[test]
     fn a_batch_holds_what_fits_and_never_nothing() {
-        assert_eq!(capacity(1000, 16 << 10), 16);
-        assert_eq!(capacity(100, 61 + 2 * 109), 2);
-        assert_eq!(capacity(100, 61 + 2 * 109 - 1), 1);
-        assert_eq!(capacity(100, 0), 1);
+        assert_eq!(capacity(None, 1000, 16 << 10), 16);
+        assert_eq!(capacity(None, 100, 61 + 2 * 109), 2);
+        assert_eq!(capacity(None, 100, 61 + 2 * 109 - 1), 1);
+        assert_eq!(capacity(Some(b"k"), 100, 61 + 2 * 109), 1);
+        assert_eq!(capacity(None, 100, 0), 1);
     }
 }

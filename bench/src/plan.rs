@@ -20,13 +20,15 @@ use crate::schedule::Schedule;
 use crate::topic::Topic;
 use crate::watch::{Board, Outcome, Progress, watch};
 use crate::worker::{Lane, Orders, Role, Worker};
-use crate::workload::{Acks, Fetch, Produce, Target};
+use crate::workload::{Acks, Fetch, Pacing, Produce, Target};
 
-/// Writes records and, with a `fetch`, reads them as they arrive.
+const MAX_REQUEST_BYTES: u64 = 256 << 20;
+
+/// Writes records and, with a `fetch`, has that many readers read them as they arrive.
 pub fn produce(
     target: &Target,
     produce: &Produce,
-    fetch: Option<&Fetch>,
+    fetch: Option<(&Fetch, usize)>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
     let (record_bytes, stamped) = (produce.records.bytes, fetch.is_some());
@@ -36,31 +38,57 @@ pub fn produce(
             "a record needs at least {least} bytes to carry the time it was sent"
         )));
     }
-    let capacity = capacity(record_bytes, produce.batch_bytes) as u64;
-    let schedule = produce.records.rate.map(|rate| Schedule::new(rate, produce.linger, capacity));
+    let (key, batches_per_request) = (produce.key_bytes.map(letters), produce.batches_per_request);
+    let capacity = capacity(key.as_deref(), record_bytes, produce.batch_bytes) as u64;
+    // The batches of a request fill side by side.
+    let rate = produce.records.rate.map(|rate| rate / batches_per_request as f64);
+    let schedule = rate.map(|rate| Schedule::new(rate, produce.linger, capacity));
     let (records, gap_ns) = schedule.map_or((capacity, 0.0), |plan| (plan.records_per_batch, plan.gap_ns));
     let values: Arc<[u8]> = letters(records as usize * record_bytes).into();
     let each_value = (0..records as usize).map(|index| &values[index * record_bytes..][..record_bytes]);
-    let payload = Payload::new(each_value, produce.compression, stamped);
+    let payload = Payload::new(key.as_deref(), each_value, produce.compression, stamped);
+    let records = records * batches_per_request as u64;
+    if records.saturating_mul((record_bytes + produce.key_bytes.unwrap_or(0)) as u64) > MAX_REQUEST_BYTES {
+        return Err(Error::Settings(
+            "a request would be over 256 MiB; send fewer or smaller batches".to_owned(),
+        ));
+    }
 
     let topic =
         Topic::open(&target.bootstrap, &target.topic, Some(&produce.records.new_topic), target.timeout)?;
+    if let Some((address, led)) = topic.leaders.iter().find(|(_, led)| led.len() < batches_per_request) {
+        return Err(Error::Settings(format!(
+            "a request cannot have {batches_per_request} batches, since {address} leads only {} partitions",
+            led.len()
+        )));
+    }
     let sending = Sending {
         topic: target.topic.clone(),
         acks: produce.acks,
         timeout_ms: target.timeout.as_millis().try_into().unwrap_or(i32::MAX),
         in_flight: produce.in_flight,
+        batches_per_request,
         stamped,
         gap_ns,
     };
     let mut lanes = senders(target, &topic, &sending, &payload)?;
     let senders = lanes.len();
+    let (fetch, copies) = (fetch.map(|(fetch, _)| fetch), fetch.map_or(0, |(_, readers)| readers as u64));
     if let Some(fetch) = fetch {
         let follow = AtEnd::Follow(Audit::new(values, record_bytes, senders, gap_ns));
-        lanes.extend(readers(target, &topic, fetch, &follow, |held| Some(held.end..held.end))?);
+        for _ in 0..copies {
+            lanes.extend(readers(target, &topic, fetch, &follow, |held| Some(held.end..held.end))?);
+        }
     }
     let batches = produce.records.batches(records, schedule, target.duration);
-    let orders = Orders { schedule, senders, batches, ..orders(target, lanes.len(), fetch) };
+    let orders = Orders {
+        schedule,
+        pacing: produce.pacing,
+        copies,
+        senders,
+        batches,
+        ..orders(target, lanes.len(), fetch)
+    };
 
     // A broker may drop the unanswered requests of a connection that has closed.
     let unanswered = if produce.acks == Acks::None { &lanes[..senders] } else { &[] };
@@ -99,6 +127,8 @@ fn orders(target: &Target, lanes: usize, fetch: Option<&Fetch>) -> Orders {
         duration: target.duration,
         timeout: target.timeout.saturating_add(fetch.map_or(Duration::ZERO, |fetch| fetch.max_wait)),
         schedule: None,
+        pacing: Pacing::Sleep,
+        copies: 0,
         senders: 0,
         batches: 0,
         claimed: AtomicU64::new(0),

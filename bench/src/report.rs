@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::tally::{Latencies, Tally};
+use crate::timeline::Sample;
 use crate::topic::Topic;
 use crate::watch::Measured;
 
@@ -25,6 +26,8 @@ pub struct Report {
     pub unsent_records: u64,
     /// Records that the topic gained beyond those of this run.
     pub surplus_records: u64,
+    /// The totals as the run went on.
+    pub timeline: Vec<Sample>,
 }
 
 /// What moved in one direction.
@@ -37,6 +40,14 @@ pub struct Flow {
     pub requests_per_second: f64,
     pub megabytes_per_second: f64,
     pub latency_ms: Option<Latency>,
+    /// Ever closer to 100, as far as there are latencies to tell them apart.
+    pub percentiles: Vec<Percentile>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Percentile {
+    pub percent: f64,
+    pub ms: f64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -72,7 +83,7 @@ pub struct Generator {
 }
 
 impl Report {
-    pub(crate) fn new(Measured { outcome, threads, own, broker }: Measured) -> Report {
+    pub(crate) fn new(Measured { outcome, threads, own, broker, timeline }: Measured) -> Report {
         let seconds = outcome.nanoseconds() as f64 / 1e9;
         let (produced, consumed) =
             (Flow::new(&outcome.produced, seconds), Flow::new(&outcome.consumed, seconds));
@@ -89,6 +100,7 @@ impl Report {
             skipped_offsets: outcome.skipped,
             unsent_records: outcome.unsent,
             surplus_records: 0,
+            timeline: timeline.finish(&outcome),
         }
     }
 
@@ -135,7 +147,20 @@ impl Flow {
             requests_per_second: counts.requests as f64 / seconds,
             megabytes_per_second: counts.bytes as f64 / 1e6 / seconds,
             latency_ms: Latency::new(latencies),
+            percentiles: Percentile::all(latencies),
         })
+    }
+}
+
+impl Percentile {
+    /// Ten for each further nine.
+    fn all(Latencies(ns): &Latencies) -> Vec<Percentile> {
+        let one_in = (0..).map(|step| 10_f64.powf(f64::from(step) / 10.0));
+        let quantiles =
+            one_in.take_while(|&one_in| one_in <= ns.len() as f64).map(|one_in| 1.0 - 1.0 / one_in);
+        quantiles
+            .map(|q| Percentile { percent: q * 100.0, ms: ns.value_at_quantile(q) as f64 / 1e6 })
+            .collect()
     }
 }
 
@@ -161,19 +186,19 @@ pub fn figure(value: f64) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
     use crate::tally::Counts;
     use crate::watch::Outcome;
 
     /// Two seconds of requests that took 1 ms each.
-    fn report(busy: f64, late_ns: u64) -> Report {
+    pub fn report(busy: f64, late_ns: u64) -> Report {
         let mut outcome = Outcome { ended_ns: 2_000_000_000, busy, ..Outcome::default() };
         outcome.produced.counts = Counts { records: 100, requests: 10, bytes: 3_000_000 };
         outcome.produced.latencies.record(1_000_000);
         outcome.lateness.record(late_ns);
         let own = Usage { cpu_seconds: 1.0, peak_resident_mib: 1.0 };
-        Report::new(Measured { outcome, threads: 1, own, broker: None })
+        Report::new(Measured { outcome, threads: 1, own, broker: None, timeline: Default::default() })
     }
 
     #[test]
@@ -186,6 +211,15 @@ mod tests {
             (50.0, 5.0, 1.5)
         );
         assert!((flow.latency_ms.unwrap().p99 - 1.0).abs() < 0.001);
+    }
+
+    #[test]
+    fn percentiles_reach_as_far_as_the_count_allows() {
+        let mut latencies = Latencies::default();
+        (1..=1001).for_each(|ms| latencies.record(ms * 1_000_000));
+        let all = Percentile::all(&latencies);
+        let rounded = |at: usize| ((all[at].percent * 10.0).round(), (all[at].ms / 10.0).round());
+        assert_eq!((all.len(), rounded(10), rounded(30)), (31, (900.0, 90.0), (999.0, 100.0)));
     }
 
     #[test]

@@ -3,9 +3,10 @@
 use std::ops::{AddAssign, Sub};
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 /// What has moved in one direction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub records: u64,
     pub requests: u64,

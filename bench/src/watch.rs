@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::meter::Meter;
 use crate::report::Usage;
 use crate::tally::{Counts, Latencies, Tally};
+use crate::timeline::Timeline;
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Lets every thread start before the clock does.
@@ -100,6 +101,7 @@ pub struct Measured {
     pub threads: usize,
     pub own: Usage,
     pub broker: Option<Usage>,
+    pub timeline: Timeline,
 }
 
 /// Runs each job on a thread of its own, then `settle`, which is part of the measurement.
@@ -109,7 +111,7 @@ pub fn watch<Job: FnOnce(&Board) -> Result<Outcome> + Send>(
     progress: &mut dyn FnMut(Progress),
     settle: impl FnOnce(&Board, &mut Outcome) -> Result<()>,
 ) -> Result<Measured> {
-    let (threads, mut outcome) = (jobs.len(), Outcome::default());
+    let (threads, mut outcome, mut timeline) = (jobs.len(), Outcome::default(), Timeline::default());
     let (own, broker) = (usage_from_now(process::id())?, broker_pid.map(usage_from_now).transpose()?);
     let board = &Board {
         began: Instant::now() + LEAD_IN,
@@ -132,13 +134,18 @@ pub fn watch<Job: FnOnce(&Board) -> Result<Outcome> + Send>(
             drop(done);
             let mut next = board.began + PROGRESS_EVERY;
             loop {
-                match results.recv_timeout(next.saturating_duration_since(Instant::now())) {
+                let wake = next.min(board.began + timeline.next_due());
+                match results.recv_timeout(wake.saturating_duration_since(Instant::now())) {
                     Ok(result) => outcome.merge(&result?),
                     Err(RecvTimeoutError::Disconnected) => return Result::<()>::Ok(()),
                     Err(RecvTimeoutError::Timeout) => {
                         let totals = *board.totals();
-                        progress(Progress { elapsed: board.began.elapsed(), ..totals });
-                        next = Instant::now() + PROGRESS_EVERY;
+                        let now = Progress { elapsed: board.began.elapsed(), ..totals };
+                        timeline.offer(now);
+                        if Instant::now() >= next {
+                            progress(now);
+                            next = Instant::now() + PROGRESS_EVERY;
+                        }
                     }
                 }
             }
@@ -146,7 +153,7 @@ pub fn watch<Job: FnOnce(&Board) -> Result<Outcome> + Send>(
         start_and_follow().inspect_err(|_| board.failed.store(true, Ordering::Relaxed))
     })?;
     settle(board, &mut outcome)?;
-    Ok(Measured { outcome, threads, own: own()?, broker: broker.map(|usage| usage()).transpose()? })
+    Ok(Measured { outcome, threads, timeline, own: own()?, broker: broker.map(|usage| usage()).transpose()? })
 }
 
 fn usage_from_now(pid: u32) -> Result<impl FnOnce() -> Result<Usage>> {

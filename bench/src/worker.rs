@@ -1,7 +1,7 @@
 //! One thread of the load: an epoll loop that does the I/O of its senders and readers.
 //!
 //! At a fixed rate it polls without sleeping whenever a request is nearly due, because waking from a
-//! sleep takes longer than a fast broker takes to answer.
+//! sleep takes longer than a fast broker takes to answer. With [`Pacing::Sleep`] a timer wakes it.
 
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 use crate::error::{Error, Fault, Result};
 use crate::fetch::Reader;
@@ -18,6 +19,7 @@ use crate::produce::Sender;
 use crate::schedule::Schedule;
 use crate::tally::Counts;
 use crate::watch::{Board, Outcome};
+use crate::workload::Pacing;
 
 const MS: u64 = 1_000_000;
 /// How often the loop looks at its deadlines and at the other threads.
@@ -28,6 +30,8 @@ const SPIN_NS: u64 = MS;
 const GRACE_NS: u64 = 1000 * MS;
 /// Keeps replies flowing when the rate is beyond the generator.
 const RELEASES_PER_TURN: usize = 1024;
+/// Among the numbers of the lanes, that of the timer.
+const TIMER: u64 = u64::MAX;
 
 /// What all the workers of a run go by.
 #[derive(Debug)]
@@ -36,6 +40,9 @@ pub struct Orders {
     pub timeout: Duration,
     /// `None` is a closed loop. Otherwise sender `i` of `n` has batches `i`, `i + n`, and so on.
     pub schedule: Option<Schedule>,
+    pub pacing: Pacing,
+    /// How often each record that is sent must be read.
+    pub copies: u64,
     pub senders: usize,
     /// The most batches to send.
     pub batches: u64,
@@ -94,6 +101,9 @@ impl Lane {
 pub struct Worker<'a> {
     orders: &'a Orders,
     epoll: Epoll,
+    /// Finer than the timeout of epoll, which is in milliseconds.
+    timer: TimerFd,
+    timer_set_for_ns: Option<u64>,
     /// Senders come first.
     lanes: Vec<Lane>,
     senders: usize,
@@ -116,6 +126,8 @@ impl<'a> Worker<'a> {
             lane.socket.set_nonblocking(true)?;
             epoll.add(&lane.socket, EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
         }
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
+        epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
         let stop_ns = match orders.schedule {
             Some(schedule) => schedule.due_ns(orders.batches.saturating_sub(1)).saturating_add(GRACE_NS),
             None => orders.duration.as_nanos().try_into().unwrap_or(u64::MAX),
@@ -123,6 +135,8 @@ impl<'a> Worker<'a> {
         Ok(Worker {
             orders,
             epoll,
+            timer,
+            timer_set_for_ns: None,
             senders: lanes.iter().filter(|lane| matches!(lane.role, Role::Send { .. })).count(),
             lanes,
             payload,
@@ -150,14 +164,14 @@ impl<'a> Worker<'a> {
                     return Ok(self.finish(busy_ns));
                 }
             }
-            let until_due_ns = self.next_due_ns().map_or(TICK_NS, |due| due.saturating_sub(now_ns + SPIN_NS));
-            let ready = match self.epoll.wait(&mut events, (until_due_ns.min(TICK_NS) / MS) as u16) {
+            let wait_ns = self.prepare_wait(board)?;
+            let ready = match self.epoll.wait(&mut events, (wait_ns.min(TICK_NS) / MS) as u16) {
                 Err(Errno::EINTR) => 0,
                 ready => ready?,
             };
             now_ns = board.now_ns();
             let woke_ns = now_ns;
-            for event in &events[..ready] {
+            for event in events[..ready].iter().filter(|event| event.data() != TIMER) {
                 self.serve(event, board)?;
             }
             if ready > 0 {
@@ -165,6 +179,20 @@ impl<'a> Worker<'a> {
                 busy_ns += now_ns - woke_ns;
             }
         }
+    }
+
+    /// How long the loop may sleep without missing its next batch.
+    fn prepare_wait(&mut self, board: &Board) -> Result<u64> {
+        let Some(due_ns) = self.next_due_ns() else { return Ok(TICK_NS) };
+        let left_ns = due_ns.saturating_sub(board.now_ns());
+        if self.orders.pacing == Pacing::Spin || left_ns == 0 {
+            return Ok(left_ns.saturating_sub(SPIN_NS));
+        }
+        if self.timer_set_for_ns.replace(due_ns) != Some(due_ns) {
+            let left = Duration::from_nanos(left_ns).into();
+            self.timer.set(Expiration::OneShot(left), TimerSetTimeFlags::empty())?;
+        }
+        Ok(TICK_NS)
     }
 
     /// At a fixed rate, the time of this thread's next batch.
@@ -280,7 +308,7 @@ impl<'a> Worker<'a> {
             return Ok(!self.sending && !readers.iter().any(Lane::is_waiting));
         }
         let all_sent = self.orders.workers_sending.load(Ordering::Relaxed) == 0;
-        let (written, found) = (totals.produced.records, totals.consumed.records);
+        let (written, found) = (totals.produced.records * self.orders.copies, totals.consumed.records);
         if all_sent && found < written && overdue(totals.elapsed.as_nanos() as u64) {
             return Err(Error::Lost { written, found, step: "read back" });
         }

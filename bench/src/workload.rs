@@ -77,6 +77,20 @@ pub struct Produce {
     pub compression: Compression,
     /// Unanswered requests on each connection.
     pub in_flight: usize,
+    /// A request has a batch for each of this many partitions, as one with keyed records has.
+    pub batches_per_request: usize,
+    /// The size of each key, if records have one.
+    pub key_bytes: Option<usize>,
+    pub pacing: Pacing,
+}
+
+/// How the generator waits for a request's time at a fixed rate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pacing {
+    /// Polls. Exact, on a core of its own.
+    Spin,
+    /// Leaves the core to others, and is late by the time that waking takes.
+    Sleep,
 }
 
 /// How records are read. The defaults are those of Kafka's consumer.
@@ -101,8 +115,12 @@ pub enum Workload {
         fetch: Fetch,
         repeat: bool,
     },
-    /// Writes records and reads them as they arrive.
-    EndToEnd(Produce, Fetch),
+    /// Writes records, and has each of `readers` read all of them as they arrive.
+    EndToEnd {
+        produce: Produce,
+        fetch: Fetch,
+        readers: usize,
+    },
     /// Writes through shardlog's producer. Record `n` gets the key `n % keys`, in decimal.
     ClientProduce {
         records: Records,
@@ -112,5 +130,12 @@ pub enum Workload {
     /// Reads what the topic holds at the start, through a group of shardlog's consumers.
     GroupConsume {
         properties: Vec<(String, String)>,
+    },
+    /// Writes through shardlog's producers, while a group reads and commits after each poll.
+    ClientEndToEnd {
+        records: Records,
+        members: usize,
+        producer_properties: Vec<(String, String)>,
+        consumer_properties: Vec<(String, String)>,
     },
 }

@@ -8,18 +8,24 @@ use bytes::Bytes;
 use shardlog_bench::{NewTopic, Topic};
 use shardlog_client::blocking::Connection;
 use shardlog_wire::batch::BatchBuilder;
+use shardlog_wire::messages::create_partitions_request::CreatePartitionsTopic;
 use shardlog_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 use shardlog_wire::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use shardlog_wire::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use shardlog_wire::messages::{
-    DeleteTopicsRequest, FetchRequest, IncrementalAlterConfigsRequest, ProduceRequest, TopicName,
+    CreatePartitionsRequest, DeleteTopicsRequest, FetchRequest, IncrementalAlterConfigsRequest,
+    ProduceRequest, TopicName,
 };
 use shardlog_wire::{Compression, ErrorCode, Offset, Request};
 
+use crate::Setup;
+use crate::load::Round;
 use crate::server::Server;
 
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
+/// Kafka refuses to create a topic of 10,000 in one step.
+const PARTITIONS_AT_ONCE: i32 = 5000;
 
 /// Tries every `pause` until `attempt` succeeds, or gives its last error after `limit`.
 pub fn retry<T>(pause: Duration, limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
@@ -49,8 +55,27 @@ impl Server {
     /// Creates a topic if it is missing, and waits until it is served.
     pub fn create(&self, topic: &str, partitions: i32, configs: &[(&str, &str)]) -> Result<Topic> {
         let configs = configs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        let new = NewTopic { partitions: Some(partitions), replication_factor: Some(1), configs };
-        Ok(Topic::open(std::slice::from_ref(&self.address), topic, Some(&new), TIMEOUT)?)
+        let (address, first) = (std::slice::from_ref(&self.address), partitions.min(PARTITIONS_AT_ONCE));
+        let new = NewTopic { partitions: Some(first), replication_factor: Some(1), configs };
+        let created = Topic::open(address, topic, Some(&new), TIMEOUT)?;
+        if first == partitions {
+            return Ok(created);
+        }
+        let more = CreatePartitionsTopic::default()
+            .with_name(name(topic))
+            .with_count(partitions)
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![more]).with_timeout_ms(TIMEOUT_MS);
+        self.call(&request, 3)?.results.iter().try_for_each(|answer| check(answer.error_code))?;
+        let grown = NewTopic { partitions: Some(partitions), ..new };
+        retry(Duration::from_millis(200), TIMEOUT, || Ok(Topic::open(address, topic, Some(&grown), TIMEOUT)?))
+    }
+
+    /// Appends one record to each partition.
+    pub fn write_to_each(&self, setup: &Setup, topic: &str, partitions: i32) -> Result<()> {
+        let line =
+            format!("produce --batch-size 0 --connections 1 --duration 600 --num-records {partitions}");
+        Round::run(setup, self, topic, &line).map(drop)
     }
 
     /// Deletes a topic, and waits until its files are gone.

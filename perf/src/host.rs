@@ -1,5 +1,7 @@
 //! The machine: who runs on which cores, and its state before a round.
 
+use std::fs::File;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -7,9 +9,15 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use memmap2::MmapOptions;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::time::TimeValLike;
+use nix::unistd::{Pid, SysconfVar, sysconf};
+use shardlog_bench::Pacing;
+
+use crate::Setup;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
+const TOUCHED_BYTES: u64 = 1500 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Cores {
@@ -20,7 +28,7 @@ pub enum Cores {
 }
 
 pub struct Placement {
-    cores: Cores,
+    pub cores: Cores,
     pub broker: Vec<usize>,
     pub load: Vec<usize>,
 }
@@ -43,7 +51,7 @@ impl Placement {
 
     /// Waits, within reason, until the broker's core has not frozen for a while. A virtual machine
     /// hands memory back to its host some seconds after it was freed, and stands still meanwhile.
-    pub fn wait_until_calm(&self, limit: Duration) -> Result<()> {
+    fn wait_until_calm(&self, limit: Duration) -> Result<()> {
         const CALM: Duration = Duration::from_millis(2500);
         const FREEZE: Duration = Duration::from_millis(4);
         run_on(&self.broker)?;
@@ -62,6 +70,20 @@ impl Placement {
         (self.load.len() / 2).max(1)
     }
 
+    /// On shared cores a spinning load would take one from the broker. The scheduler can move Kafka's
+    /// threads off it, and cannot move a shard.
+    pub fn pacing(&self) -> Pacing {
+        match self.cores {
+            Cores::One => Pacing::Spin,
+            Cores::All => Pacing::Sleep,
+        }
+    }
+
+    /// What tells `shardlog bench` that, with a space before it.
+    pub fn pacing_flag(&self) -> &'static str {
+        if self.pacing() == Pacing::Sleep { " --sleep" } else { "" }
+    }
+
     pub fn describe(&self) -> String {
         match self.cores {
             Cores::One => "the broker on one core and the load on another".to_owned(),
@@ -70,13 +92,13 @@ impl Placement {
     }
 }
 
-fn run_on(cpus: &[usize]) -> Result<()> {
+pub fn run_on(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(sched_setaffinity(THIS_THREAD, &set)?)
 }
 
-fn allowed_cpus() -> Result<Vec<usize>> {
+pub fn allowed_cpus() -> Result<Vec<usize>> {
     let set = sched_getaffinity(THIS_THREAD)?;
     Ok((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect())
 }
@@ -99,13 +121,77 @@ pub fn describe() -> Result<String> {
     ))
 }
 
+/// For 10,000 partitions or 1,000 connections, here and in the processes started from here.
+pub fn allow_many_files() -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+}
+
+/// Writes out the dirty pages of the file system that holds `dir`.
+pub fn write_back(dir: &Path) -> Result<()> {
+    Ok(nix::unistd::syncfs(File::open(dir)?)?)
+}
+
+/// Runs `work`, and returns the CPU seconds of the whole machine apart from this process and the loads
+/// that it ran. They last until `dir` is written back, so that leaving dirty pages for later gains nothing.
+pub fn machine_cpu<T>(dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the clock has no tick")? as f64;
+    let not_counted = || {
+        let (cpus, ticks) =
+            unused_ticks(&fs::read_to_string("/proc/stat")?).context("cannot read /proc/stat")?;
+        let mut seconds = ticks as f64 / ticks_per_second;
+        for who in [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN] {
+            let usage = getrusage(who)?;
+            seconds += (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
+        }
+        anyhow::Ok((cpus, seconds))
+    };
+    let ((cpus, before), began) = (not_counted()?, Instant::now());
+    let outcome = work()?;
+    write_back(dir)?;
+    let all = began.elapsed().as_secs_f64() * cpus as f64;
+    Ok((outcome, (all - (not_counted()?.1 - before)).max(0.0)))
+}
+
+/// The number of CPUs, and their ticks idle, waiting for I/O or taken by a hypervisor. The kernel
+/// measures those, whereas it only samples the busy ones.
+fn unused_ticks(stat: &str) -> Option<(usize, u64)> {
+    let mut lines = stat.lines().filter(|line| line.starts_with("cpu"));
+    let fields: Vec<_> = lines.next()?.split_whitespace().collect();
+    let ticks =
+        [4, 5, 8].into_iter().map(|index| fields.get(index)?.parse::<u64>().ok()).sum::<Option<_>>()?;
+    Some((lines.count(), ticks))
+}
+
+pub fn ready_for_writes(setup: &Setup) -> Result<()> {
+    touch_memory(setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES))
+}
+
+/// For a round that writes little and times its tail. Freeing as much memory as
+/// [`ready_for_writes`] does would have the machine freeze in the middle of it.
+pub fn ready_for_latency(setup: &Setup) -> Result<()> {
+    setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(15.0)))?;
+    touch_memory(TOUCHED_BYTES / 12)
+}
+
 /// Takes memory and frees it. A virtual machine may have handed its free memory back to its host,
 /// and getting it again would then cost a broker more than its writes do.
-pub fn touch_memory(bytes: u64) -> Result<()> {
+fn touch_memory(bytes: u64) -> Result<()> {
     MmapOptions::new()
         .len(bytes as usize)
         .populate()
         .map_anon()
         .context("cannot take memory for the page cache")?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unused_time_is_idle_waiting_or_stolen() {
+        let stat = "cpu  1 2 4 8 16 32 64 128 0 0\ncpu0 0\ncpu1 0\nintr 5\n";
+        assert_eq!(unused_ticks(stat), Some((2, 8 + 16 + 128)));
+    }
 }

@@ -18,6 +18,11 @@ pub fn command(setup: &Setup, server: &Server, topic: &str, workload: &str) -> C
     let mut command = pinned_command(&setup.shardlog, &setup.placement.load);
     command.arg("bench").args(workload.split_whitespace()).args(["--json", "--quiet", "--topic", topic]);
     command.args(["--bootstrap-server", &server.address, "--broker-pid", &server.meter.pid.to_string()]);
+    if let Some(dir) = &setup.options.save_runs {
+        let (broker, cores) = (server.name.split(' ').next().unwrap_or_default(), setup.placement.cores);
+        let file = format!("{topic}-{broker}-{cores:?}.json").to_lowercase();
+        command.args(["--label", &server.name, "--save"]).arg(dir.join(file));
+    }
     command
 }
 
@@ -51,7 +56,7 @@ impl Round {
         Round::of(serde_json::from_slice(json)?)
     }
 
-    fn of(report: Report) -> Result<Round> {
+    pub fn of(report: Report) -> Result<Round> {
         let inexact = report.skipped_offsets + report.surplus_records + report.unsent_records;
         ensure!(inexact == 0, "{}", report.warnings().join("; "));
         let flow = report.produced.clone().or(report.consumed.clone()).context("no record moved")?;

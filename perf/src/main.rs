@@ -3,20 +3,30 @@
 
 mod admin;
 mod brokers;
+mod chart;
 mod cluster;
 mod compaction;
+mod disturbed;
 mod failover;
+mod floor;
 mod host;
+mod java_tools;
 mod load;
 mod maintenance;
+mod openmessaging;
 mod partitions;
 mod producers;
 mod replicated;
+mod sample;
 mod server;
 mod shards;
+mod sustained;
 mod table;
+mod two_shards;
+mod workloads;
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -32,10 +42,13 @@ use crate::table::Table;
 struct Options {
     /// What to measure [default: start to latency]
     measurements: Vec<Measurement>,
+    /// Take every measurement
+    #[arg(long, conflicts_with = "measurements")]
+    all: bool,
     /// The cores that each broker gets
     #[arg(long, value_delimiter = ',', default_value = "one,all")]
     cores: Vec<Cores>,
-    /// Rounds for each figure [default: 5, or 3 for start, producers, failover, partitions and shards]
+    /// Rounds for each figure [default: 5; 3 or 1 for the slow ones]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Multiplies the time and data of each round and warm-up; 0.02 tries the command out
@@ -44,9 +57,12 @@ struct Options {
     /// The binary to measure [default: build it with --release]
     #[arg(long, value_name = "PATH")]
     shardlog: Option<PathBuf>,
-    /// Leave Kafka's broker out, and print shardlog's figures alone
+    /// Leave Kafka's broker out
     #[arg(long)]
     no_kafka: bool,
+    /// Leave the floors out
+    #[arg(long)]
+    no_floor: bool,
     /// A setting of shardlog's broker; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
@@ -57,6 +73,12 @@ struct Options {
     /// Also write the tables, with the figures of every round, to this file
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+    /// Keep the last round on each topic in this directory, for `shardlog bench report`
+    #[arg(long, value_name = "DIR")]
+    save_runs: Option<PathBuf>,
+    /// Measure nothing, and print an SVG chart of a file that --json wrote
+    #[arg(long, value_name = "PATH", exclusive = true)]
+    chart: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, ValueEnum)]
@@ -78,6 +100,42 @@ enum Measurement {
     Fetch,
     /// Acknowledgements at 5,000 requests a second
     Latency,
+    /// Batches of 16 KiB, compressed with lz4
+    Lz4,
+    /// The same with zstd
+    Zstd,
+    /// Keyed records from 100 producers: 20 tiny batches in each request
+    Keyed,
+    /// Batches of 16 KiB to one partition
+    #[value(name = "1p")]
+    Partitions1,
+    /// The same over 100
+    #[value(name = "100p")]
+    Partitions100,
+    /// The same over 10,000, and the memory of an idle partition
+    #[value(name = "10000p")]
+    Partitions10000,
+    /// Small requests over 1,000 connections
+    #[value(name = "1000c")]
+    Connections1000,
+    /// One writer, and five readers that follow it
+    FanOut,
+    /// From producer to consumer, at 1,000 and 10,000 records a second
+    EndToEnd,
+    /// Small requests, each synced before it is acknowledged
+    Fsync,
+    /// Kafka's ProducerPerformance and ConsumerPerformance as the load
+    Java,
+    /// Latency with and without a cold backlog being drained
+    Backlog,
+    /// Latency with and without retention deleting
+    Retention,
+    /// Five minutes of writes
+    Sustained,
+    /// shardlog's CPU per request with one shard and with two
+    TwoShards,
+    /// Four producers and a group of four on three brokers
+    Openmessaging,
     /// shardlog's producer beside librdkafka's and Java's
     Producers,
     /// shardlog's latency with and without retention and compaction
@@ -94,6 +152,13 @@ enum Measurement {
     Shards,
 }
 
+impl Measurement {
+    /// Whether it is taken when none is named.
+    fn is_usual(self) -> bool {
+        self <= Measurement::Latency
+    }
+}
+
 /// What every measurement goes by.
 struct Setup<'a> {
     options: &'a Options,
@@ -104,7 +169,7 @@ struct Setup<'a> {
 impl Setup<'_> {
     fn wants(&self, measurement: Measurement) -> bool {
         match &self.options.measurements[..] {
-            [] => measurement <= Measurement::Latency,
+            [] => self.options.all || measurement.is_usual(),
             chosen => chosen.contains(&measurement),
         }
     }
@@ -116,7 +181,9 @@ impl Setup<'_> {
 
     fn table_beside_kafka(&self, title: String) -> Table {
         let (kafka, count) = (format!("Kafka {}", shardlog_kafka::VERSION), self.columns());
-        Table::new(title, &["shardlog", &kafka][..count], &["Times better"][..count - 1])
+        let mut table = Table::new(title, &["shardlog", &kafka][..count], &["Times better"][..count - 1]);
+        table.note(server::describe_settings(self));
+        table
     }
 
     fn rounds(&self, usual: u32) -> u32 {
@@ -144,13 +211,18 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<()> {
     type Measure = fn(&Setup) -> Result<Table>;
-    // Beyond this, Kafka would stay frozen for longer than its session lasts.
+    if let Some(path) = &options.chart {
+        return Ok(io::stdout().write_all(chart::from_file(path)?.as_bytes())?);
+    }
+    // Beyond this, a round no longer fits in the page cache.
     ensure!((0.01..=10.0).contains(&options.scale), "--scale must be from 0.01 to 10");
     let placements = options.cores.iter().map(|&cores| Placement::new(cores)).collect::<Result<Vec<_>>>()?;
     let shardlog = options.shardlog.clone().map_or_else(build_shardlog, Ok)?;
     let shardlog =
         fs::canonicalize(&shardlog).with_context(|| format!("cannot find {}", shardlog.display()))?;
     let _lock = use_for_data(&options.data_in.join("shardlog-perf-data"))?;
+    options.save_runs.iter().try_for_each(fs::create_dir_all).context("cannot create --save-runs")?;
+    host::allow_many_files()?;
     let (machine, mut tables) = (host::describe()?, Vec::new());
     println!("{machine}");
     let mut take = |setup: &Setup, measures: &[(bool, Measure)]| -> Result<()> {
@@ -177,6 +249,7 @@ fn run(options: &Options) -> Result<()> {
             (setup.wants(Measurement::Partitions), partitions::measure),
             (setup.wants(Measurement::Shards), shards::measure_balancing),
             (setup.wants(Measurement::Shards), shards::measure_scale),
+            (setup.wants(Measurement::TwoShards), two_shards::measure),
         ],
     )?;
     for placement in placements {
@@ -185,10 +258,13 @@ fn run(options: &Options) -> Result<()> {
             &setup,
             &[
                 (brokers::is_wanted(&setup), brokers::measure),
+                (disturbed::is_wanted(&setup), disturbed::measure),
+                (setup.wants(Measurement::Sustained), sustained::measure),
                 (setup.wants(Measurement::Producers), producers::measure),
                 (setup.wants(Measurement::Maintenance), maintenance::measure),
                 (setup.wants(Measurement::Compaction), compaction::measure),
                 (setup.wants(Measurement::Replicated), replicated::measure),
+                (setup.wants(Measurement::Openmessaging), openmessaging::measure),
             ],
         )?;
     }

@@ -164,7 +164,7 @@ impl Contest<'_> {
 }
 
 /// The rate after the warm-up, in the output of Kafka's ProducerPerformance.
-fn java_rate(output: &str) -> Option<f64> {
+pub fn java_rate(output: &str) -> Option<f64> {
     let (_, rest) = output.rsplit_once("steady state records sent, ")?;
     rest.split_whitespace().next()?.replace(',', ".").parse().ok()
 }

@@ -49,7 +49,8 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     last_columns_rates.sort_by(f64::total_cmp);
     let rate = (last_columns_rates[last_columns_rates.len() / 2] / 2.0).ceil();
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's rate."));
-    let workload = format!("end-to-end {SHAPE} --rate {rate} --duration {}", setup.seconds(SECONDS));
+    let pacing = setup.placement.pacing_flag();
+    let workload = format!("end-to-end {SHAPE} --rate {rate}{pacing} --duration {}", setup.seconds(SECONDS));
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
             cluster.settle(setup)?;

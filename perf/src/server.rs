@@ -16,10 +16,38 @@ use tempfile::TempDir;
 use crate::admin::retry;
 use crate::{Setup, host};
 
-/// All that differs from either broker's defaults: deleted topics free their disk space at once.
+/// In both brokers: deleted topics free their disk space at once.
 const SETTINGS: [(&str, &str); 2] =
     [("log.initial.task.delay.ms", "100"), ("log.segment.delete.delay.ms", "100")];
-const TOUCHED_BYTES: u64 = 1500 << 20;
+
+/// What someone who cares for speed would set in Kafka. Its socket buffers are fixed at 100 KiB or
+/// less by default; -1 has the kernel size them, as it does shardlog's.
+fn kafka_tuning(setup: &Setup) -> Vec<(&'static str, String)> {
+    let buffers =
+        ["socket.send.buffer.bytes", "socket.receive.buffer.bytes", "replica.socket.receive.buffer.bytes"];
+    let (mut all, cores) = (buffers.map(|key| (key, "-1".to_owned())).to_vec(), setup.placement.broker.len());
+    let threads = [
+        ("num.replica.fetchers", cores),
+        ("num.network.threads", cores.max(3)),
+        ("num.io.threads", cores.max(8)),
+    ];
+    all.extend(threads.map(|(key, count)| (key, count.to_string())));
+    all
+}
+
+/// What differs from the brokers' defaults and bears on speed, as Markdown.
+pub fn describe_settings(setup: &Setup) -> String {
+    let list = |settings: Vec<String>| format!("`{}`", settings.join("`, `"));
+    let (overrides, mut text) = (&setup.options.overrides, "shardlog has its default settings.".to_owned());
+    if !overrides.is_empty() {
+        text = format!("shardlog has {}.", list(overrides.clone()));
+    }
+    if setup.columns() > 1 {
+        let tuning = kafka_tuning(setup).into_iter().map(|(key, value)| format!("{key}={value}")).collect();
+        text += &format!(" Kafka has {}, and its JVM `{}`.", list(tuning), Jvm::Production.flags().join(" "));
+    }
+    text
+}
 
 /// A broker that has been launched, and may not be ready yet. Dropping it kills it.
 pub struct Server {
@@ -27,7 +55,7 @@ pub struct Server {
     pub address: String,
     pub launched: Instant,
     pub meter: Meter,
-    data_dir: PathBuf,
+    pub data_dir: PathBuf,
     kind: Kind,
 }
 
@@ -88,13 +116,23 @@ impl Server {
         Server::launch("shardlog".to_owned(), address, data_dir, Kind::Shardlog(it))
     }
 
-    pub fn kafka(setup: &Setup) -> Result<Server> {
-        Ok(Server::kafka_cluster(setup, 1, &[])?.remove(0))
+    /// shardlog for column 0 and Kafka for column 1, to be frozen between its turns.
+    pub fn of_column(setup: &Setup, column: usize, settings: &[(&str, &str)]) -> Result<Server> {
+        if column == 0 {
+            let settings: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
+            return Server::shardlog(setup, &settings.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+        // Or it would wake from another's long turn to find itself fenced.
+        let patient = [("broker.session.timeout.ms", "36000000")];
+        Ok(Server::kafka_cluster(setup, 1, &[&patient, settings].concat())?.remove(0))
     }
 
     /// Nodes 1 to `size`.
     pub fn kafka_cluster(setup: &Setup, size: usize, settings: &[(&str, &str)]) -> Result<Vec<Server>> {
         let builder = Kafka::builder().jvm(Jvm::Production).cpus(&setup.placement.broker);
+        let builder = kafka_tuning(setup)
+            .into_iter()
+            .fold(builder, |builder, (key, value)| builder.property(key, value));
         let builder = SETTINGS
             .iter()
             .chain(settings)
@@ -167,19 +205,17 @@ impl Server {
     /// with what the last step left it, such as compiling or deleting.
     pub fn settle(&self, setup: &Setup) -> Result<()> {
         self.rest(setup)?;
-        host::touch_memory(setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES))
+        host::ready_for_writes(setup)
     }
 
-    /// The same for a round that writes little and times its tail. Freeing as much memory as
-    /// [`settle`](Self::settle) does would have the machine freeze in the middle of it.
+    /// The same for a round that writes little and times its tail.
     pub fn settle_for_latency(&self, setup: &Setup) -> Result<()> {
         self.rest(setup)?;
-        setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(15.0)))?;
-        host::touch_memory(TOUCHED_BYTES / 12)
+        host::ready_for_latency(setup)
     }
 
     pub fn rest(&self, setup: &Setup) -> Result<()> {
-        nix::unistd::syncfs(File::open(&self.data_dir)?)?;
+        host::write_back(&self.data_dir)?;
         self.wait_until_idle(Duration::from_secs_f64(setup.seconds(5.0))).map(drop)
     }
 
@@ -204,11 +240,15 @@ impl Server {
         Ok(of_topic.map(|entry| entry.path()).collect())
     }
 
+    pub fn segments(&self, topic: &str) -> Result<impl Iterator<Item = PathBuf> + use<>> {
+        let files = self.partition_dirs(topic)?.into_iter().flat_map(fs::read_dir).flatten().flatten();
+        Ok(files
+            .map(|file| file.path())
+            .filter(|path| path.extension().is_some_and(|extension| extension == "log")))
+    }
+
     /// The size of a topic's segments. A file that vanishes meanwhile counts as gone.
     pub fn log_bytes(&self, topic: &str) -> Result<u64> {
-        let files = self.partition_dirs(topic)?.into_iter().flat_map(fs::read_dir).flatten().flatten();
-        let segments =
-            files.filter(|file| file.path().extension().is_some_and(|extension| extension == "log"));
-        Ok(segments.flat_map(|segment| segment.metadata()).map(|metadata| metadata.len()).sum())
+        Ok(self.segments(topic)?.flat_map(fs::metadata).map(|metadata| metadata.len()).sum())
     }
 }

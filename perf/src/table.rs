@@ -1,5 +1,6 @@
 //! Figures over several rounds, their medians and ratios, as Markdown and as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
@@ -24,6 +25,8 @@ pub struct Table {
     ratios: Vec<String>,
     rows: Vec<Row>,
     notes: Vec<String>,
+    /// By workload and column, the rounds in which the load was the limit.
+    limited: BTreeMap<(String, usize), u32>,
 }
 
 struct Row {
@@ -43,7 +46,31 @@ struct Spread {
 impl Table {
     pub fn new(title: String, columns: &[&str], ratios: &[&str]) -> Table {
         let owned = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
-        Table { title, columns: owned(columns), ratios: owned(ratios), rows: Vec::new(), notes: Vec::new() }
+        Table {
+            title,
+            columns: owned(columns),
+            ratios: owned(ratios),
+            rows: Vec::new(),
+            notes: Vec::new(),
+            limited: BTreeMap::new(),
+        }
+    }
+
+    /// `ratio` is the heading of the first column's ratio to this one.
+    pub fn add_column(&mut self, name: &str, ratio: &str) {
+        self.columns.push(name.to_owned());
+        self.ratios.push(ratio.to_owned());
+        self.rows.iter_mut().for_each(|row| row.rounds.push(Vec::new()));
+    }
+
+    /// Adds a row that is one row over another, round by round.
+    pub fn divide(&mut self, name: &str, above: &str, below: &str) {
+        let rounds = |name| self.rows.iter().filter(move |row| row.name == name).flat_map(|row| &row.rounds);
+        let quotients =
+            |(above, below): (&Vec<f64>, &Vec<f64>)| above.iter().zip(below).map(|(a, b)| a / b).collect();
+        let rounds: Vec<_> = rounds(above).zip(rounds(below)).map(quotients).collect();
+        assert_eq!(rounds.len(), self.columns.len(), "rows {above} and {below} were recorded");
+        self.rows.push(Row { name: name.to_owned(), better: Better::Neither, rounds });
     }
 
     /// Adds one round's figure to a row, which is made if it is new.
@@ -64,6 +91,19 @@ impl Table {
         self.notes.push(note);
     }
 
+    /// Counts a round in which the load generator, and not the broker, was the limit.
+    pub fn note_limit(&mut self, workload: &str, column: usize) {
+        *self.limited.entry((workload.to_owned(), column)).or_default() += 1;
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let limits = self.limited.iter().map(|((workload, column), rounds)| {
+            let name = &self.columns[*column];
+            format!("In {rounds} of {name}'s `{workload}` rounds, the load generator was the limit: go by CPU time.")
+        });
+        self.notes.iter().cloned().chain(limits).collect()
+    }
+
     pub fn markdown(&self) -> String {
         let line = |first: &str, cells: Vec<String>| format!("| {first} | {} |\n", cells.join(" | "));
         let headings = [&self.columns[..], &self.ratios].concat();
@@ -79,7 +119,7 @@ impl Table {
         if self.rows.iter().flat_map(|row| &row.rounds).any(|rounds| rounds.len() > 1) {
             text += "\nEach figure is the median of its rounds, with the least and the most in brackets.";
         }
-        self.notes.iter().fold(text, |text, note| format!("{text}\n{note}"))
+        self.notes().iter().fold(text, |text, note| format!("{text}\n{note}"))
     }
 
     pub fn json(&self) -> Value {
@@ -88,7 +128,7 @@ impl Table {
             json!({ "name": row.name, "rounds": row.rounds, "figures": figures, "ratios": ratios })
         };
         let rows: Vec<_> = self.rows.iter().map(row).collect();
-        json!({ "title": self.title, "columns": self.columns, "ratios": self.ratios, "rows": rows, "notes": self.notes })
+        json!({ "title": self.title, "columns": self.columns, "ratios": self.ratios, "rows": rows, "notes": self.notes() })
     }
 }
 
@@ -156,6 +196,19 @@ mod tests {
             table.json()["rows"][0]["ratios"][0],
             json!({ "median": 4.0, "least": 2.0, "most": 45.0 })
         );
+    }
+
+    #[test]
+    fn a_late_column_and_a_quotient_line_up_with_the_rest() {
+        let mut table = Table::new("Title".into(), &["ours"], &[]);
+        table.record("few", Better::Higher, 0, 8.0);
+        table.add_column("floor", "Of the floor");
+        table.record("few", Better::Higher, 1, 10.0);
+        table.record("many", Better::Higher, 0, 6.0);
+        table.divide("many over few", "many", "few");
+        let markdown = table.markdown();
+        assert!(markdown.contains("| few | 8 | 10 | 0.800 |\n"), "{markdown}");
+        assert!(markdown.contains("| many over few | 0.750 | - | - |\n"), "{markdown}");
     }
 
     #[test]

@@ -1,14 +1,16 @@
 //! `shardlog bench`: load for any Kafka broker.
 
+mod saved;
 mod table;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
-use shardlog_bench::{Acks, Fetch, NewTopic, Produce, Records, Target, Workload};
+use shardlog_bench::{Acks, Fetch, NewTopic, Pacing, Produce, Records, Saved, Target, Workload};
 use shardlog_wire::Compression;
 
 use super::args::{Pair, pair};
@@ -30,6 +32,12 @@ Examples:
   # Through shardlog's producer, then through a group of 4
   shardlog bench client-produce --num-records 1000000 --property compression.type=lz4
   shardlog bench group-consume --connections 4
+
+  # Two runs, side by side and as a page with charts
+  shardlog bench produce --duration 2 --save plain.json
+  shardlog bench produce --duration 2 --compression lz4 --save lz4.json
+  shardlog bench compare plain.json lz4.json
+  shardlog bench report plain.json lz4.json --output report.html
 
 The topic and its records are kept. Remove them with `shardlog topic delete`.";
 
@@ -70,6 +78,9 @@ enum Kind {
         produce: ProduceArgs,
         #[command(flatten)]
         fetch: FetchArgs,
+        /// Readers that each read every record, over connections of their own
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, 1000))]
+        readers: usize,
     },
     /// Write records through shardlog's producer, as an application would
     #[command(after_help = EXAMPLES)]
@@ -92,6 +103,29 @@ enum Kind {
         #[command(flatten)]
         client: ClientArgs,
     },
+    /// Write through shardlog's producer, while a new group reads and commits after each poll
+    #[command(after_help = EXAMPLES)]
+    ClientEndToEnd {
+        #[command(flatten)]
+        run: RunArgs,
+        #[command(flatten)]
+        records: RecordArgs,
+        /// Members of the group
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, 100_000))]
+        members: usize,
+        /// A setting of the producers, such as linger.ms=0; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        producer_property: Vec<Pair>,
+        /// A setting of the members; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+        consumer_property: Vec<Pair>,
+    },
+    /// Print two saved runs side by side
+    #[command(after_help = EXAMPLES)]
+    Compare(saved::Compare),
+    /// Write saved runs as one HTML page, with charts
+    #[command(after_help = EXAMPLES)]
+    Report(saved::Page),
 }
 
 #[derive(Args)]
@@ -122,6 +156,12 @@ struct RunArgs {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Also write the run to this file, for `compare` and `report`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// What those call the run [default: the file's name]
+    #[arg(long, value_name = "TEXT", requires = "save")]
+    label: Option<String>,
     /// Print no progress
     #[arg(long, short)]
     quiet: bool,
@@ -184,6 +224,15 @@ struct RequestArgs {
     /// Unanswered requests on each connection
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = count(1, 100_000))]
     in_flight: usize,
+    /// Partitions that get a batch in each request, as they do from a producer of keyed records
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1, 10_000))]
+    batches_per_request: usize,
+    /// The size of a record's key [default: no keys]
+    #[arg(long, value_name = "BYTES", value_parser = count(0, 1 << 20))]
+    key_size: Option<usize>,
+    /// At a fixed rate, sleep between requests instead of polling: for a core that is shared
+    #[arg(long, requires = "rate")]
+    sleep: bool,
 }
 
 #[derive(Args)]
@@ -205,16 +254,28 @@ impl Bench {
         let (run, workload) = match self.workload {
             Kind::Produce { run, produce } => (run, Workload::Produce(produce.into())),
             Kind::Consume { run, fetch, repeat } => (run, Workload::Consume { fetch: fetch.into(), repeat }),
-            Kind::EndToEnd { run, produce, fetch } => (run, Workload::EndToEnd(produce.into(), fetch.into())),
+            Kind::EndToEnd { run, produce, fetch, readers } => {
+                (run, Workload::EndToEnd { produce: produce.into(), fetch: fetch.into(), readers })
+            }
             Kind::ClientProduce { run, records, keys, client } => {
                 (run, Workload::ClientProduce { records: records.into(), keys, properties: client.property })
             }
             Kind::GroupConsume { run, client } => {
                 (run, Workload::GroupConsume { properties: client.property })
             }
+            Kind::ClientEndToEnd { run, records, members, producer_property, consumer_property } => {
+                let (producer_properties, consumer_properties) = (producer_property, consumer_property);
+                let records = records.into();
+                (run, Workload::ClientEndToEnd { records, members, producer_properties, consumer_properties })
+            }
+            Kind::Compare(compare) => return compare.run(),
+            Kind::Report(page) => return page.run(),
         };
-        let through_client =
-            matches!(workload, Workload::ClientProduce { .. } | Workload::GroupConsume { .. });
+        run.save.as_deref().map(saved::check_writable).transpose()?;
+        let through_client = matches!(
+            workload,
+            Workload::ClientProduce { .. } | Workload::GroupConsume { .. } | Workload::ClientEndToEnd { .. }
+        );
         let target = Target {
             bootstrap: run.bootstrap_server,
             topic: run.topic,
@@ -230,6 +291,12 @@ impl Bench {
                 let _ = writeln!(io::stderr(), "{}", table::progress(std::mem::replace(&mut last, now), now));
             }
         })?;
+        if let Some(path) = &run.save {
+            let label =
+                run.label.unwrap_or_else(|| path.file_stem().unwrap_or_default().display().to_string());
+            let arguments = std::env::args_os().skip(1).map(|argument| argument.display().to_string());
+            Saved::new(label, arguments, report.clone()).write(path)?;
+        }
         let text = if run.json { serde_json::to_string_pretty(&report)? } else { table::report(&report) };
         writeln!(io::stdout(), "{text}")?;
         Ok(report.warnings().iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?)
@@ -253,6 +320,9 @@ impl From<ProduceArgs> for Produce {
             acks: requests.acks,
             compression: requests.compression,
             in_flight: requests.in_flight,
+            batches_per_request: requests.batches_per_request,
+            key_bytes: requests.key_size,
+            pacing: if requests.sleep { Pacing::Sleep } else { Pacing::Spin },
         }
     }
 }

@@ -66,6 +66,63 @@ fn end_to_end_reads_all_that_it_writes_with_every_codec_and_acks() {
 }
 
 #[test]
+fn each_reader_gets_every_batch_of_requests_that_span_partitions() {
+    let broker = Broker::start();
+    let shape = "--partitions 5 --batches-per-request 3 --key-size 8 --readers 5 --num-records 300";
+    // Small batches are copied into a request, and large ones spliced in.
+    for flags in ["--batch-size 0", "--batch-size 0 --record-size 3000", "--rate 3000 --linger-ms 0 --sleep"]
+    {
+        let report = report(&broker, &format!("end-to-end {shape} {flags}"));
+        let counts = [&report["produced"]["requests"], &report["produced"]["records"]];
+        assert_eq!((counts, &report["consumed"]["records"]), ([&100.into(), &300.into()], &1500.into()));
+    }
+    let mut connection = broker.connect();
+    let topic = connection.topic("load");
+    let records = connection.read_records(&topic, 4);
+    assert!(!records.is_empty() && records.iter().all(|record| record.key.as_ref().unwrap().len() == 8));
+}
+
+#[test]
+fn a_group_follows_the_clients_producers_from_where_the_topic_ended() {
+    let broker = Broker::start_with(&[("group.initial.rebalance.delay.ms", "0")]);
+    let shape =
+        "--connections 2 --members 3 --num-records 1001 --consumer-property heartbeat.interval.ms=100";
+    for flags in ["--threads 2", "--rate 2000"] {
+        let report = report(&broker, &format!("client-end-to-end {shape} {flags}"));
+        assert_eq!(
+            (&report["produced"]["records"], &report["consumed"]["records"]),
+            (&1001.into(), &1001.into())
+        );
+        assert!(report["consumed"]["requests"].as_u64().unwrap() > 0, "commits are counted");
+        assert!(report["consumed"]["latency_ms"]["p50"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn saved_runs_are_compared_and_drawn() {
+    let broker = Broker::start();
+    let offline =
+        |line: &str| run(shardlog().current_dir(broker.dir()).arg("bench").args(line.split(' ')), "");
+    for flags in ["--num-records 100 --save few.json", "--num-records 300 --save many.json --label <b>\x1b&"]
+    {
+        let mut produce = command(&broker, &format!("produce --batch-size 0 --duration 600 {flags}"));
+        run(produce.current_dir(broker.dir()), "").success();
+    }
+    let table = offline("compare few.json many.json").success();
+    let row = "produce records 100 300 3".split(' ');
+    assert!(table.lines().any(|line| line.split_whitespace().eq(row.clone())), "{table}");
+    assert!(table.contains("few") && !table.contains('\x1b'), "{table}");
+
+    offline("report few.json many.json --output page.html").success();
+    let page = std::fs::read_to_string(broker.dir().join("page.html")).unwrap();
+    assert_eq!((page.matches("<svg").count(), page.matches("<polyline").count()), (2, 4));
+    assert!(page.contains("&lt;b&gt;") && !page.contains("<b>"));
+
+    assert!(offline("compare few.json page.html").stderr.contains("page.html: not a run that"));
+    assert!(offline("report missing.json --output page.html").stderr.contains("missing.json"));
+}
+
+#[test]
 fn a_stall_counts_against_every_record_that_was_due_during_it() {
     let mut broker = Broker::start();
     broker.connect().create_topic("load", 1, &[]);
@@ -109,6 +166,9 @@ fn a_run_that_cannot_be_trusted_says_why_and_gives_no_figures() {
     let topic = broker.connect().create_topic("load", 1, &[("max.message.bytes", "1000")]);
     fails(&broker, "consume", "is empty");
     fails(&broker, "produce --partitions 2", "exists with 1 partitions");
+    fails(&broker, "produce --batches-per-request 2", "leads only 1 partitions");
+    fails(&broker, "client-end-to-end --members 2", "2 members");
+    fails(&broker, "produce --save /no/such/run.json", "cannot write /no/such/run.json");
     fails(&broker, "produce --record-size 2000", "MessageTooLarge");
     fails(&broker, "end-to-end --record-size 15", "at least 16 bytes");
     fails(&broker, "client-produce --property no.such=1", "no.such");

@@ -11,6 +11,7 @@ mod fetch_sessions;
 mod flushing;
 mod greedy_clients;
 mod groups;
+mod hot_path;
 mod http;
 mod idempotence;
 mod long_polls;

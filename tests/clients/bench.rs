@@ -17,6 +17,7 @@ fn every_workload_finds_all_the_leaders_of_a_kafka_cluster() {
         ("client-produce --num-records 100 --keys 100", "produced", 100),
         ("consume", "consumed", 300),
         ("group-consume", "consumed", 300),
+        ("client-end-to-end --num-records 100 --members 2", "consumed", 100),
     ] {
         let mut command = shardlog();
         command.arg("bench").args(workload.split(' ')).args([

@@ -15,20 +15,24 @@ use crate::topic::Topic;
 use crate::watch::{Board, Outcome, Progress};
 use crate::workload::Target;
 
-const POLL: Duration = Duration::from_millis(50);
+pub(super) const POLL: Duration = Duration::from_millis(50);
 
 /// What the group as a whole has yet to read.
 #[derive(Debug, Default)]
-struct Unread {
+pub(super) struct Unread {
     /// Only partitions with something left.
     offsets: BTreeMap<i32, Range<Offset>>,
-    skipped: u64,
+    pub skipped: u64,
     /// When a member was first assigned partitions.
     began_ns: Option<u64>,
-    advanced_ns: u64,
+    pub advanced_ns: u64,
 }
 
 impl Unread {
+    pub fn new(offsets: impl Iterator<Item = (i32, Range<Offset>)>) -> Unread {
+        Unread { offsets: offsets.filter(|(_, held)| !held.is_empty()).collect(), ..Unread::default() }
+    }
+
     /// Notes that everything below `next` has been seen, and returns how many offsets were new.
     fn advance(&mut self, partition: i32, next: Offset) -> u64 {
         let Some(left) = self.offsets.get_mut(&partition) else { return 0 };
@@ -41,7 +45,7 @@ impl Unread {
     }
 
     /// Counts each record once, though a rebalance may deliver it again.
-    fn count(&mut self, records: &[ConsumerRecord]) -> Counts {
+    pub fn count(&mut self, records: &[ConsumerRecord]) -> Counts {
         let mut counts = Counts::default();
         for record in records {
             let Some(skipped) = self.advance(record.partition, record.offset + 1).checked_sub(1) else {
@@ -56,11 +60,11 @@ impl Unread {
     }
 }
 
-pub fn consume(
+/// The settings of a group that does not exist yet, and its id.
+pub(super) fn new_group(
     target: &Target,
     properties: &[(String, String)],
-    progress: &mut dyn FnMut(Progress),
-) -> Result<Report> {
+) -> Result<(ConsumerConfig, String)> {
     let mut config = ConsumerConfig::from(super::config(target));
     config.auto_offset_reset = Some(Place::Earliest);
     properties.iter().try_for_each(|(key, value)| config.set(key, value))?;
@@ -70,18 +74,24 @@ pub fn consume(
             "group.id cannot be set: each run has a new group, and deletes it".to_owned(),
         ));
     }
+    Ok((config, group))
+}
+
+pub fn consume(
+    target: &Target,
+    properties: &[(String, String)],
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let (config, group) = new_group(target, properties)?;
     let topic = Topic::open_filled(target)?;
-    let offsets = topic.partitions().filter(|(_, held)| !held.is_empty()).cloned().collect();
-    let reading = Reading {
-        target,
-        records: topic.records(),
-        unread: Mutex::new(Unread { offsets, ..Unread::default() }),
-    };
+    let unread = Mutex::new(Unread::new(topic.partitions().cloned()));
+    let reading = Reading { target, records: topic.records(), unread };
 
     let measured = super::run(
         target,
+        target.connections,
         progress,
-        async || Ok(Consumer::connect(config.clone()).await?),
+        async |_| Ok(Consumer::connect(config.clone()).await?),
         async |consumer, _, board| reading.member(consumer, board).await,
         |_, outcome| {
             outcome.skipped = reading.unread().skipped;

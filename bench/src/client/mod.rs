@@ -3,11 +3,13 @@
 //! Each producer or group member has one connection to each broker, so a run has as many of them
 //! as it has connections. They are dealt to threads, each with a tokio runtime of its own.
 
+mod end_to_end;
 mod group;
 mod produce;
 
 use std::time::Duration;
 
+pub use end_to_end::end_to_end;
 use futures_util::future::try_join_all;
 pub use group::consume;
 use nix::time::ClockId;
@@ -31,18 +33,19 @@ fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
-/// Connects every client, then measures `work` on each. It is given the client's number too.
+/// Connects `count` clients, then measures `work` on each. Both are given the client's number.
 fn run<Client: Send>(
     target: &Target,
+    count: usize,
     progress: &mut dyn FnMut(Progress),
-    connect: impl AsyncFn() -> Result<Client>,
+    connect: impl AsyncFn(u64) -> Result<Client>,
     work: impl AsyncFn(Client, u64, &Board) -> Result<Outcome> + Sync,
     settle: impl FnOnce(&Board, &mut Outcome) -> Result<()>,
 ) -> Result<Measured> {
-    let (threads, work, mut jobs) = (target.threads.min(target.connections), &work, Vec::new());
+    let (threads, work, mut jobs) = (target.threads.min(count), &work, Vec::new());
     for thread in 0..threads {
-        let (runtime, numbers) = (runtime()?, (thread as u64..target.connections as u64).step_by(threads));
-        let clients = runtime.block_on(try_join_all(numbers.clone().map(|_| connect())))?;
+        let (runtime, numbers) = (runtime()?, (thread as u64..count as u64).step_by(threads));
+        let clients = runtime.block_on(try_join_all(numbers.clone().map(|number| connect(number))))?;
         jobs.push(move |board: &Board| {
             let working =
                 clients.into_iter().zip(numbers).map(|(client, number)| work(client, number, board));

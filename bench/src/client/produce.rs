@@ -22,12 +22,15 @@ const TIMED_PER_SECOND: f64 = 5000.0;
 const GRACE: Duration = Duration::from_secs(1);
 /// Values take turns, so that a batch is not one value over and over.
 const DISTINCT_VALUES_BYTES: usize = 1 << 20;
+pub(super) const STAMP_BYTES: usize = size_of::<u64>();
 
-struct Plan<'a> {
+pub(super) struct Plan<'a> {
     topic: &'a str,
     values: Vec<u8>,
     record_bytes: usize,
     keys: Option<u64>,
+    /// Whether a value starts with the time when it was meant to be sent.
+    pub stamped: bool,
     schedule: Option<Schedule>,
     /// Producer `i` of `n` sends records `i`, `i + n`, and so on, below `total`.
     producers: u64,
@@ -43,50 +46,83 @@ pub fn produce(
     properties: &[(String, String)],
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
-    let mut config = ProducerConfig::from(super::config(target));
-    config.max_block = target.timeout;
-    properties.iter().try_for_each(|(key, value)| config.set(key, value))?;
+    let config = config(target, properties)?;
     let topic = Topic::open(&target.bootstrap, &target.topic, Some(&records.new_topic), target.timeout)?;
-
-    let schedule = records.rate.map(|rate| Schedule::new(rate, Duration::ZERO, 1));
-    let plan = Plan {
-        topic: &target.topic,
-        values: letters(DISTINCT_VALUES_BYTES + records.bytes),
-        record_bytes: records.bytes,
-        keys,
-        schedule,
-        producers: target.connections as u64,
-        total: records.batches(1, schedule, target.duration),
-        stride: records.rate.map_or(CLOSED_LOOP_STRIDE, |rate| (rate / TIMED_PER_SECOND).ceil() as u64 | 1),
-        stop: target.duration.saturating_add(if schedule.is_some() { GRACE } else { Duration::ZERO }),
-    };
+    let plan = Plan::new(target, records, keys);
     let measured = super::run(
         target,
+        target.connections,
         progress,
-        async || Ok(Producer::connect(config.clone()).await?),
-        async |producer, number, board| plan.send(producer, number, board).await,
+        async |_| Ok(Producer::connect(config.clone()).await?),
+        async |producer, number, board| plan.send(producer, number, 0, board).await,
         |_, outcome| {
-            outcome.unsent = schedule.map_or(0, |_| plan.total - outcome.produced.counts.records);
+            outcome.unsent = plan.unsent(outcome);
             Ok(())
         },
     )?;
     Report::after_writing(measured, &topic)
 }
 
-impl Plan<'_> {
-    async fn send(&self, producer: Producer, first: u64, board: &Board) -> Result<Outcome> {
+pub(super) fn config(target: &Target, properties: &[(String, String)]) -> Result<ProducerConfig> {
+    let mut config = ProducerConfig::from(super::config(target));
+    config.max_block = target.timeout;
+    properties.iter().try_for_each(|(key, value)| config.set(key, value))?;
+    Ok(config)
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(target: &'a Target, records: &Records, keys: Option<u64>) -> Plan<'a> {
+        let schedule = records.rate.map(|rate| Schedule::new(rate, Duration::ZERO, 1));
+        Plan {
+            topic: &target.topic,
+            values: letters(DISTINCT_VALUES_BYTES + records.bytes),
+            record_bytes: records.bytes,
+            keys,
+            stamped: false,
+            schedule,
+            producers: target.connections as u64,
+            total: records.batches(1, schedule, target.duration),
+            stride: records
+                .rate
+                .map_or(CLOSED_LOOP_STRIDE, |rate| (rate / TIMED_PER_SECOND).ceil() as u64 | 1),
+            stop: target.duration.saturating_add(if schedule.is_some() { GRACE } else { Duration::ZERO }),
+        }
+    }
+
+    pub fn unsent(&self, all: &Outcome) -> u64 {
+        self.schedule.map_or(0, |_| self.total - all.produced.counts.records)
+    }
+
+    /// Sends the share of producer `first`, on a schedule that starts at `began_ns`.
+    pub async fn send(
+        &self,
+        producer: Producer,
+        first: u64,
+        began_ns: u64,
+        board: &Board,
+    ) -> Result<Outcome> {
+        let mut stamped_value = Vec::new();
         let (mut outcome, mut timed) = (Outcome::default(), JoinSet::new());
         let mut numbers = (first..self.total).step_by(self.producers as usize).peekable();
         let (mut key, mut value_at, mut now_ns) = ([0; 20], 0, board.now_ns());
-        while numbers.peek().is_some() && Duration::from_nanos(now_ns) < self.stop && !board.has_failed() {
+        while numbers.peek().is_some()
+            && Duration::from_nanos(now_ns - began_ns) < self.stop
+            && !board.has_failed()
+        {
             let mut counts = Counts::default();
             for number in numbers.by_ref().take(self.stride as usize) {
-                let due_ns = self.schedule.map_or(now_ns, |schedule| schedule.due_ns(number));
+                let due_ns = self.schedule.map_or(now_ns, |schedule| began_ns + schedule.due_ns(number));
                 if due_ns > now_ns {
                     tokio::time::sleep(Duration::from_nanos(due_ns.saturating_sub(board.now_ns()))).await;
                     now_ns = board.now_ns();
                 }
-                let mut record = Record::to(self.topic).value(&self.values[value_at..][..self.record_bytes]);
+                let mut value = &self.values[value_at..][..self.record_bytes];
+                if self.stamped {
+                    value.clone_into(&mut stamped_value);
+                    stamped_value[..STAMP_BYTES].copy_from_slice(&due_ns.to_be_bytes());
+                    value = &stamped_value;
+                }
+                let mut record = Record::to(self.topic).value(value);
                 value_at = (value_at + self.record_bytes) % DISTINCT_VALUES_BYTES;
                 record.key = self.keys.map(|keys| decimal(number % keys, &mut key));
                 counts.bytes += (self.record_bytes + record.key.map_or(0, <[u8]>::len)) as u64;
@@ -106,6 +142,10 @@ impl Plan<'_> {
             }
             outcome.produced.counts += counts;
             board.totals().produced += counts;
+            if self.stamped {
+                // The group's members share this thread.
+                tokio::task::yield_now().await;
+            }
             now_ns = board.now_ns();
         }
         producer.close().await?;

@@ -17,7 +17,7 @@ pub enum Jvm {
 }
 
 impl Jvm {
-    fn flags(self) -> &'static [&'static str] {
+    pub fn flags(self) -> &'static [&'static str] {
         match self {
             Jvm::QuickStart => &["-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"],
             Jvm::Production => &[

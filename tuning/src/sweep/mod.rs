@@ -18,7 +18,7 @@ pub use properties::Output;
 pub use ranking::{Failed, Ranked, Ranking};
 use ranking::{Sample, Tried};
 use scratch::Scratch;
-use shardlog_bench::{Acks, NewTopic, Produce, Records, Report, Target, Workload};
+use shardlog_bench::{Acks, NewTopic, Pacing, Produce, Records, Report, Target, Workload};
 use shardlog_shards::host::{allowed_cpus, confine_to};
 use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};
 use shardlog_wire::Compression;
@@ -203,6 +203,9 @@ impl Sweep {
             acks: Acks::All,
             compression: Compression::None,
             in_flight: 5,
+            batches_per_request: 1,
+            key_bytes: None,
+            pacing: Pacing::Spin,
         };
         (target, Workload::Produce(produce))
     }

@@ -1,0 +1,158 @@
+//! Produce latency with and without other work on the broker: a cold backlog that is drained, and retention.
+//!
+//! The other work's load runs only when its core is otherwise idle, and the timed load sleeps between
+//! requests. So the two meet in the broker, and not in the scheduler.
+
+use std::fs::{self, File};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+use crate::brokers::{in_turn, start_warm};
+use crate::floor::join;
+use crate::load::{self, Round};
+use crate::sample::Sample;
+use crate::server::Server;
+use crate::table::{Better, Table};
+use crate::workloads::{BATCH_16K, LATENCY, Workload};
+use crate::{Measurement, Setup};
+
+const SETTINGS: [(&str, &str); 1] = [("log.retention.check.interval.ms", "100")];
+const SECONDS: f64 = 4.0;
+/// Shorter than this, a round is over before retention has come round.
+const LEAST_SECONDS: f64 = 2.0;
+const BACKLOG_RECORDS: u64 = 2_000_000;
+/// Of 1,000 bytes, each second, into the topic that retention trims.
+const CHURN_RECORDS: u64 = 50_000;
+const OTHER: &str = "other";
+const TIMED: &str = "timed";
+
+pub fn is_wanted(setup: &Setup) -> bool {
+    setup.wants(Measurement::Backlog) || setup.wants(Measurement::Retention)
+}
+
+pub fn measure(setup: &Setup) -> Result<Table> {
+    let mut table = setup.table_beside_kafka(format!(
+        "Produce latency beside other work, with {}",
+        setup.placement.describe()
+    ));
+    let servers = &start_warm(setup, &SETTINGS)?;
+    in_turn(servers, |_, server| timed(setup, server))?;
+    if setup.wants(Measurement::Backlog) {
+        let fill = Workload { seconds: 600.0, records: Some(BACKLOG_RECORDS), ..BATCH_16K };
+        in_turn(servers, |_, server| fill.run(setup, server, OTHER))?;
+        for _ in 0..setup.rounds(5) {
+            in_turn(servers, |column, server| backlog(setup, server, column, &mut table))?;
+        }
+        in_turn(servers, |_, server| server.delete(OTHER))?;
+        table.divide("backlog p99 with / without", "backlog with p99-ms", "backlog without p99-ms");
+    }
+    if setup.wants(Measurement::Retention) {
+        for _ in 0..setup.rounds(5) {
+            in_turn(servers, |column, server| retention(setup, server, column, &mut table))?;
+        }
+        table.divide("retention p99 with / without", "retention with p99-ms", "retention without p99-ms");
+    }
+    Ok(table)
+}
+
+fn seconds(setup: &Setup) -> f64 {
+    setup.seconds(SECONDS).max(LEAST_SECONDS)
+}
+
+fn timed(setup: &Setup, server: &Server) -> Result<Sample> {
+    let line = Workload { seconds: seconds(setup) / setup.options.scale, ..LATENCY }.command(setup);
+    let line = if line.contains("--sleep") { line } else { line + " --sleep" };
+    Ok(Sample::of(&Round::run(setup, server, TIMED, &line)?, 0.0))
+}
+
+/// Times requests while `other` runs. That is told when the timing is over.
+fn timed_beside<T: Send>(
+    setup: &Setup,
+    server: &Server,
+    other: impl FnOnce(&AtomicBool) -> Result<T> + Send,
+) -> Result<(Sample, T)> {
+    let is_over = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            // The processes that this thread starts inherit it.
+            let id = nix::unistd::gettid().to_string();
+            let chrt = Command::new("chrt").args(["--idle", "--pid", "0", &id]).status();
+            ensure!(chrt.context("cannot run chrt; install util-linux")?.success(), "chrt failed");
+            other(&is_over)
+        });
+        let sample = timed(setup, server);
+        is_over.store(true, Ordering::Relaxed);
+        Ok((sample?, join(other)?))
+    })
+}
+
+fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> Result<()> {
+    server.rest(setup)?;
+    evict(server)?;
+    server.settle_for_latency(setup)?;
+    timed(setup, server)?.record_latency(table, "backlog without", column);
+
+    let read_before = bytes_read_from_disk(server)?;
+    let line = format!("consume --connections 4 --duration {}", seconds(setup));
+    let (sample, (bytes, seconds)) = timed_beside(setup, server, |is_over| {
+        let (mut bytes, mut seconds) = (0, 0.0);
+        loop {
+            let round = Round::run(setup, server, OTHER, &line)?;
+            (bytes, seconds) = (bytes + round.flow.bytes, seconds + round.report.seconds);
+            if is_over.load(Ordering::Relaxed) {
+                return Ok((bytes, seconds));
+            }
+            evict(server)?;
+        }
+    })?;
+    let cold = bytes_read_from_disk(server)? - read_before;
+    ensure!(
+        cold >= bytes / 2,
+        "only {cold} of {bytes} bytes came from a disk; give --data-in a place on one"
+    );
+    sample.record_latency(table, "backlog with", column);
+    table.record("backlog drained MB/s", Better::Higher, column, bytes as f64 / 1e6 / seconds);
+    Ok(())
+}
+
+/// Drops the backlog from the page cache, which works once it is written back.
+fn evict(server: &Server) -> Result<()> {
+    for segment in server.segments(OTHER)? {
+        posix_fadvise(File::open(segment)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    }
+    Ok(())
+}
+
+fn bytes_read_from_disk(server: &Server) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{}/io", server.meter.pid))?;
+    text.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok()).context("no read_bytes")
+}
+
+/// The same writes go to the other topic in both halves, so that only the deleting differs.
+fn retention(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> Result<()> {
+    let rate = setup.count(CHURN_RECORDS).max(10_000);
+    // Each of two partitions rolls about four times a second.
+    let segment_bytes = (rate * 1000 / 8).to_string();
+    let line = format!("produce --record-size 1000 --rate {rate} --sleep --duration {}", seconds(setup));
+    for (half, retention_bytes) in [("retention without", "-1"), ("retention with", &segment_bytes)] {
+        server.create(
+            OTHER,
+            2,
+            &[("segment.bytes", &segment_bytes), ("retention.bytes", retention_bytes)],
+        )?;
+        server.settle_for_latency(setup)?;
+        let (sample, _) = timed_beside(setup, server, |_| load::report(setup, server, OTHER, &line))?;
+        sample.record_latency(table, half, column);
+        if retention_bytes != "-1" {
+            let deleted: i64 = server.create(OTHER, 2, &[])?.partitions().map(|(_, held)| held.start.0).sum();
+            ensure!(deleted > 0, "{}'s retention deleted nothing during the round", server.name);
+            table.record("retention deleted-MB", Better::Neither, column, deleted as f64 / 1e3);
+        }
+        server.delete(OTHER)?;
+    }
+    Ok(())
+}

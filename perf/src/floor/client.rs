@@ -1,0 +1,81 @@
+//! A floor's stand-in for the load generator.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use nix::sys::epoll::{EpollEvent, EpollTimeout};
+use nix::sys::prctl::set_timerslack;
+use shardlog_bench::Pacing;
+
+use super::{Shape, watch};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Returns how many requests were answered and, at a fixed rate, their latencies.
+pub fn load(shape: &Shape, mut sockets: Vec<TcpStream>) -> Result<(u64, Vec<Duration>)> {
+    let Some((rate, pacing)) = shape.rate else { return Ok((closed_loop(shape, &mut sockets)?, Vec::new())) };
+    let latencies = fixed_rate(shape, rate, pacing, &mut sockets[0])?;
+    Ok((latencies.len() as u64, latencies))
+}
+
+/// Reads until the other end closes.
+pub fn drain(mut socket: TcpStream) {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    while socket.read(&mut buffer).is_ok_and(|count| count > 0) {}
+}
+
+fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
+    let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
+    let (requests, mut buffer) = (vec![b'x'; shape.request_bytes * shape.in_flight], vec![0; BUFFER_BYTES]);
+    let send = |socket: &mut TcpStream, room: usize, sent: &mut u64| {
+        let left = if began.elapsed() < shape.duration { shape.requests - *sent } else { 0 };
+        let count = left.min(room as u64);
+        *sent += count;
+        socket.write_all(&requests[..count as usize * shape.request_bytes])
+    };
+    let (mut sent, mut answered, mut partials) = (0, 0, vec![0; sockets.len()]);
+    sockets.iter_mut().try_for_each(|socket| send(socket, shape.in_flight, &mut sent))?;
+    while answered < sent {
+        let ready = epoll.wait(&mut events, EpollTimeout::NONE)?;
+        for index in events[..ready].iter().map(|event| event.data() as usize) {
+            let count = sockets[index].read(&mut buffer)?;
+            ensure!(count > 0, "the floor's server has ended");
+            let received = partials[index] + count;
+            partials[index] = received % shape.reply_bytes;
+            answered += (received / shape.reply_bytes) as u64;
+            send(&mut sockets[index], received / shape.reply_bytes, &mut sent)?;
+        }
+    }
+    Ok(answered)
+}
+
+/// As in the generator, a latency counts from when the request was meant to be sent.
+fn fixed_rate(shape: &Shape, rate: f64, pacing: Pacing, socket: &mut TcpStream) -> Result<Vec<Duration>> {
+    set_timerslack(1)?;
+    socket.set_nonblocking(pacing == Pacing::Spin)?;
+    let (request, mut reply) = (vec![b'x'; shape.request_bytes], vec![0; shape.reply_bytes]);
+    let count = shape.requests.min((shape.duration.as_secs_f64() * rate).ceil() as u64);
+    let (mut latencies, began) = (Vec::with_capacity(count as usize), Instant::now());
+    for number in 0..count {
+        let due = began + Duration::from_secs_f64(number as f64 / rate);
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            if pacing == Pacing::Sleep {
+                thread::sleep(left);
+            }
+        }
+        socket.write_all(&request)?;
+        let mut received = 0;
+        while received < reply.len() {
+            match socket.read(&mut reply[received..]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Ok(0) => anyhow::bail!("the floor's server has ended"),
+                count => received += count?,
+            }
+        }
+        latencies.push(due.elapsed());
+    }
+    Ok(latencies)
+}
