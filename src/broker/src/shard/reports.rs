@@ -64,7 +64,10 @@ impl Shard {
             let due = self.reports.due.wait();
             let is_news = match pause {
                 Some(pause) => task::until(Instant::now() + pause, due).await.is_some(),
-                None => Some(due.await).is_some(),
+                None => {
+                    due.await;
+                    true
+                }
             };
             task::sleep(GATHER).await;
             let next = pause.filter(|_| !is_news).map_or(REPEAT_AFTER.0, |last| REPEAT_AFTER.1.min(last * 2));
