@@ -116,7 +116,7 @@ fn crowd(setup: &Setup, server: &Server, rates: &[u32], connections: usize) -> R
         );
         let mut command = load::command(setup, server, &topic, &workload);
         command.stdout(Stdio::null());
-        Ok(Process::spawn(command)?)
+        Process::spawn(command)
     };
     topics().zip(rates).map(produce).collect()
 }
