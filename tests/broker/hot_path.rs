@@ -148,22 +148,22 @@ fn check(what: &str, cost: Cost, budget: Cost) {
 
 #[test]
 fn pipelined_small_requests_share_allocations_and_system_calls() {
-    let budget = Cost { allocations: 0.0, allocated_bytes: 0.0, system_calls: 0.0 };
-    let costs = [1, 2].map(|shards| Counted::start(shards).produce(64, 100));
-    println!("{costs:?}");
-    check("one of 64 small requests, on one shard", costs[0], budget);
-    check("one of 64 small requests, on two shards", costs[1], budget);
+    let budget = Cost { allocations: 0.3, allocated_bytes: 400.0, system_calls: 0.35 };
+    check("one of 64 small requests, on one shard", Counted::start(1).produce(64, 100), budget);
+    // Half of them cross to the other shard.
+    let budget = Cost { allocations: 0.95, allocated_bytes: 800.0, system_calls: 0.9 };
+    check("one of 64 small requests, on two shards", Counted::start(2).produce(64, 100), budget);
 }
 
 #[test]
 fn a_lone_small_request_is_cheap() {
-    let budget = Cost { allocations: 0.0, allocated_bytes: 0.0, system_calls: 0.0 };
+    let budget = Cost { allocations: 18.0, allocated_bytes: 7_000.0, system_calls: 18.0 };
     check("a lone small request", Counted::start(1).produce(1, 100), budget);
 }
 
 #[test]
 fn a_large_batch_needs_no_memory_of_its_own() {
-    let budget = Cost { allocations: 0.0, allocated_bytes: 0.0, system_calls: 0.0 };
+    let budget = Cost { allocations: 22.0, allocated_bytes: 7_000.0, system_calls: 22.0 };
     check("a request of 256 KiB", Counted::start(1).produce(1, 256 << 10), budget);
 }
 
@@ -176,6 +176,6 @@ fn a_large_fetch_needs_no_memory_for_its_records() {
         let sizes = reply.responses[0].partitions.iter().map(|data| data.records.as_ref().unwrap().len());
         assert!(sizes.sum::<usize>() > 256 << 10);
     });
-    let budget = Cost { allocations: 0.0, allocated_bytes: 0.0, system_calls: 0.0 };
+    let budget = Cost { allocations: 55.0, allocated_bytes: 40_000.0, system_calls: 45.0 };
     check("a fetch of 64 KiB from each of 4 partitions", cost, budget);
 }

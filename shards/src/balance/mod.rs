@@ -15,7 +15,7 @@ const STOP_ABOVE: f64 = 1.05;
 const LEAST_LOAD: f64 = 0.1;
 /// What a step must close of the gap between its two shards.
 const LEAST_STEP: f64 = 0.002;
-/// A step that makes the other shard the busier one must bring the peak down to this share.
+/// A swap, or a step that makes the other shard the busier one, must bring the peak down to this share.
 const OVERSHOOT_PEAK: f64 = 0.88;
 /// Crossing shards costs CPU, so only above this is a connection parted from its work.
 const SATURATED: f64 = 0.85;
@@ -213,7 +213,7 @@ impl<'a> Planner<'a> {
             let costliest = |shard| self.movable(pool, shard, false).take(SWAP_CANDIDATES);
             let mut pairs = costliest(from).flat_map(|out| costliest(to).map(move |back| (out, Some(back))));
             // Two moves, and the noise of two costs.
-            best(&mut pairs).filter(|&(peak, _)| peak * STOP_ABOVE <= high)
+            best(&mut pairs).filter(|&(peak, _)| peak <= high * OVERSHOOT_PEAK)
         };
         let parting = || {
             let mut tied = self.movable(pool, from, true).map(|out| (out, None));
