@@ -68,7 +68,7 @@ fn cached_pages(file: &File, position: u64, len: usize) -> Option<u64> {
     const SYS_CACHESTAT: libc::c_long = 451;
     let (range, mut counts) = ([position, len as u64], [0u64; 5]);
     // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`, two and five 64-bit
-    // fields, and outlive the call. The number is the same on every architecture that Rust targets.
+    // fields, and outlive the call. Every architecture has this number but MIPS, where it names no call.
     let status =
         unsafe { libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
     (status == 0).then_some(counts[0])
@@ -116,7 +116,7 @@ impl Mapping {
     /// Maps and reads in the first `len` bytes. Blocks.
     ///
     /// Those bytes must not be changed or cut off while the mapping lives: replace such a file by
-    /// renaming another over it.
+    /// renaming another over it. If the disk fails to read back an evicted page, SIGBUS ends the process.
     pub fn new(file: &File, len: usize) -> io::Result<Self> {
         if file.metadata()?.len() < len as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -116,7 +116,7 @@ fn a_leader_that_stopped_cleanly_and_lost_a_log_fetches_it_again() {
 }
 
 #[test]
-fn a_damaged_log_does_not_lead_and_is_copied_again_once_removed() {
+fn a_damaged_log_does_not_lead_and_is_set_aside_and_copied_again() {
     let mut cluster = Cluster::start();
     let topic = cluster.create_assigned("events", &[&[2, 3]], &[("min.insync.replicas", "2")]);
     cluster.append(&topic, 0, &Batch::of(["a"]));
@@ -125,13 +125,14 @@ fn a_damaged_log_does_not_lead_and_is_copied_again_once_removed() {
     let segment = File::options().write(true).open(&cluster[2].partition_files("events", 0, "log")[0]);
     segment.unwrap().set_len(10).unwrap();
     cluster.heal();
-    assert_eq!(cluster.wait_for_isr("events", 0, &[3]).leader, Some(3));
-
-    cluster[2].stop();
-    std::fs::remove_dir_all(cluster[2].partition_dir("events", 0)).unwrap();
-    cluster.heal();
+    assert_eq!(cluster.leader("events", 0), 3);
     cluster.wait_until_identical("events");
     assert_eq!(cluster.read_values(&topic, 0), ["a"]);
+
+    let log = cluster[2].partition_dir("events", 0);
+    let mut beside = std::fs::read_dir(log.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
+    let kept = beside.find(|dir| dir.to_string_lossy().ends_with("-stray")).expect("the damaged log is kept");
+    assert_eq!(kept.join("00000000000000000000.log").metadata().unwrap().len(), 10);
 }
 
 #[test]

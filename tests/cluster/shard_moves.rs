@@ -45,3 +45,25 @@ fn writes_that_wait_for_a_follower_keep_their_timeouts_and_get_their_acknowledge
     cluster[3].thaw();
     assert_eq!(outcome(patient.receive(acknowledged)), Ok(1));
 }
+
+#[test]
+fn moves_amid_elections_and_isr_changes_lose_nothing() {
+    let mut cluster = Cluster::start_with(&SHARDS);
+    let mut ledger = Ledger::open(&cluster, Client::Librdkafka);
+    for victim in cluster.ids() {
+        let others: Vec<_> = cluster.ids().into_iter().filter(|&id| id != victim).collect();
+        let rotate = |cluster: &Cluster| {
+            for _ in 0..3 {
+                others.iter().for_each(|&id| cluster[id].rotate(TOPIC));
+            }
+        };
+        cluster[victim].kill();
+        rotate(&cluster);
+        ledger.flows(&cluster);
+        cluster.heal();
+        cluster[victim].rotate(TOPIC);
+        rotate(&cluster);
+        cluster.wait_until_in_sync(TOPIC);
+    }
+    ledger.audit(&mut cluster);
+}

@@ -1,6 +1,6 @@
 //! Steps that write, read, find and delete records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,6 +26,8 @@ pub struct State {
     last_batches: BTreeMap<(String, i32, i64), Batch>,
     /// The fetch session's id, its next epoch, and the version that opened it.
     pub session: Option<(i32, i32, i16)>,
+    /// The partitions that DeleteRecords has cut. Kafka goes on counting and searching what it hid.
+    cut: BTreeSet<(String, i32)>,
 }
 
 fn record(side: &mut Side) -> Record {
@@ -238,7 +240,9 @@ pub fn list_offsets(side: &mut Side) {
         }
         let queries = partitions.into_iter().map(|partition| {
             let time = PAST_MS + side.rng.i64(0..32);
-            (partition, side.pick(&[time, time, time, time, 0, -1, -1, -2, -2, -3, -3, -4, -5, -9]))
+            let wanted = side.pick(&[time, time, time, time, 0, -1, -1, -2, -2, -3, -3, -4, -5, -9]);
+            let is_cut = side.records.cut.contains(&(topic.name.clone(), partition));
+            (partition, if is_cut && (wanted >= 0 || wanted == -3) { -2 } else { wanted })
         });
         request.topics.extend(request::list_offsets(&topic, queries).topics);
     }
@@ -298,7 +302,13 @@ pub fn delete_records(side: &mut Side) {
             .topics
             .push(DeleteRecordsTopic::default().with_name(text(&topic.name)).with_partitions(cuts.collect()));
     }
-    side.compare(version, &request);
+    side.compare_as(version, &request, |side, reply| {
+        for topic in &reply.topics {
+            let cut = topic.partitions.iter().filter(|it| it.low_watermark > 0);
+            side.records.cut.extend(cut.map(|it| (topic.name.to_string(), it.partition_index)));
+        }
+        reply
+    });
 }
 
 pub fn describe_log_dirs(side: &mut Side) {
@@ -307,11 +317,14 @@ pub fn describe_log_dirs(side: &mut Side) {
         DescribableLogDirTopic::default().with_topic(text(&topic.name)).with_partitions(partitions)
     });
     let request = DescribeLogDirsRequest::default().with_topics((!side.one_in(3)).then(|| topics.collect()));
-    side.compare_as(version, &request, |_, mut reply| {
+    side.compare_as(version, &request, |side, mut reply| {
         // A size depends on the compressor, and on the ids in the groups' records.
-        let partitions =
-            reply.results.iter_mut().flat_map(|dir| &mut dir.topics).flat_map(|t| &mut t.partitions);
-        partitions.for_each(|partition| partition.partition_size = partition.partition_size.min(1));
+        for topic in reply.results.iter_mut().flat_map(|dir| &mut dir.topics) {
+            for partition in &mut topic.partitions {
+                let is_cut = side.records.cut.contains(&(topic.name.to_string(), partition.partition_index));
+                partition.partition_size = partition.partition_size.min(i64::from(!is_cut));
+            }
+        }
         reply
     });
 }

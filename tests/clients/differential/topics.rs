@@ -69,7 +69,7 @@ fn replicas(side: &mut Side) -> Vec<BrokerId> {
 
 pub fn create_topics(side: &mut Side) {
     let version = side.version::<CreateTopicsRequest>();
-    let topics = side.some(|side| {
+    let mut topics = side.some(|side| {
         let partitions = side.pick(&[1, 2, 3, -1]);
         let mut topic = request::creatable_topic(&side.topic_name(), side.usually(partitions, &[0, -2]), &[])
             .with_replication_factor(side.usually(1, &[-1, -1, 0, 2, -2]));
@@ -87,8 +87,10 @@ pub fn create_topics(side: &mut Side) {
         topic.with_configs(side.distinct(configs::topic_entry).into_iter().map(config).collect())
     });
     // Kafka checks a name against the topics that existed before the request only.
-    let dotted = topics.iter().filter(|topic| ["a.b", "a_b"].contains(&topic.name.as_str())).count();
-    let request = request::create_topics(topics).with_validate_only(side.one_in(5) || dotted > 1);
+    if topics.iter().any(|topic| topic.name.as_str() == "a.b") {
+        topics.retain(|topic| topic.name.as_str() != "a_b");
+    }
+    let request = request::create_topics(topics).with_validate_only(side.one_in(5));
     side.compare_as(version, &request, |side, mut reply| {
         side.settle();
         reply.topics.sort_by(|a, b| a.name.cmp(&b.name));

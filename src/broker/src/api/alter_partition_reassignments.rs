@@ -15,6 +15,9 @@ pub async fn handle(
     cx: &Context,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
+    if request.topics.is_empty() {
+        return AlterPartitionReassignmentsResponse::default();
+    }
     let (image, may_change_factor) = (cx.image(), request.allow_replication_factor_change);
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
     let checked = asked.map(|(topic, it)| {

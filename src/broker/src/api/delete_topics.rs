@@ -20,7 +20,9 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
     let mut targets: Vec<Target> = by_name.chain(either).collect();
     let repeats = repeated(targets.iter().cloned());
     let mut seen = HashSet::new();
-    targets.retain(|target| seen.insert(target.clone()));
+    // Kafka answers each malformed entry, and each of the others once.
+    let is_malformed = |(name, id): &Target| name.is_some() == id.is_some();
+    targets.retain(|target| seen.insert(target.clone()) || is_malformed(target));
 
     let image = cx.image();
     let check = |target: &Target| {
@@ -47,20 +49,21 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
     let checked = targets.iter().map(check).collect();
     let outcomes = ask_about_valid(checked, async |ids| cx.controller.delete_topics(ids).await).await;
     let mut answered = HashSet::new();
-    let results = targets.into_iter().zip(outcomes).map(|(target, outcome)| {
+    let results = targets.into_iter().zip(outcomes).filter_map(|(target, outcome)| {
+        let is_malformed = is_malformed(&target);
         let shown =
             if repeats.contains(&target) { target.clone() } else { completed(&image, target.clone()) };
-        result(
+        let result = result(
             shown,
             outcome.map_err(|refusal| match (target, refusal.code) {
                 // Somebody else deleted it first.
                 ((Some(_), None), ErrorCode::UnknownTopicId) => unknown_name(),
                 _ => refusal,
             }),
-        )
+        );
+        (is_malformed || answered.insert((result.name.clone(), result.topic_id, result.error_code)))
+            .then_some(result)
     });
-    let results =
-        results.filter(|result| answered.insert((result.name.clone(), result.topic_id, result.error_code)));
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 

@@ -12,6 +12,9 @@ use super::partition_changes::{ask_in_turns, find};
 use super::reply::{status, topic_name};
 
 pub async fn handle(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
+    if request.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
+        return ElectLeadersResponse::default();
+    }
     let kind = match request.election_type {
         0 => Election::Preferred,
         1 => Election::Unclean,

@@ -100,9 +100,14 @@ impl Shard {
                 state.written_bytes.set(0);
                 due.extend(self.survey(|replica| replica.log.is_dirty().then_some(replica.id)).await);
             }
-            // A log that somebody else is maintaining gets its checkpoint from them, or next time.
-            let turn =
-                |id| Some((id, self.with_replica(id, |replica| replica.maintenance.try_take(1)).ok()??));
+            let turn = |id| {
+                let turn = self.with_replica(id, |replica| replica.maintenance.try_take(1)).ok()?;
+                // Whoever is maintaining the log may write no checkpoint.
+                if turn.is_none() {
+                    state.request(id);
+                }
+                Some((id, turn?))
+            };
             let (ids, _turns): (Vec<_>, Vec<_>) = due.into_iter().filter_map(turn).unzip();
             if let Err(error) = self.checkpoint(ids, false).await {
                 self.storage_error(&error);

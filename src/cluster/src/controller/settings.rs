@@ -136,10 +136,10 @@ impl Controller<'_> {
         if name.is_empty() {
             return Err(Refusal::new(InvalidRequest, "Default topic resources are not allowed."));
         }
-        check_topic_name(name)?;
         let (topic, none) = (self.view.image.topic(name), Settings::new());
         let old = topic.map_or(&none, |topic| &topic.settings);
         let settings = alteration.applied_to(old, |name| Some(topic_key(name)?.key))?;
+        check_topic_name(name)?;
         self.check_topic(&settings)?;
         let topic = topic.ok_or_else(|| {
             Refusal::new(UnknownTopicOrPartition, format!("The topic '{name}' does not exist."))

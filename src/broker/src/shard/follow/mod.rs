@@ -161,7 +161,8 @@ impl Shard {
         asked: Position,
         answer: Result<Answer, ErrorCode>,
     ) {
-        let is_current = (replica.role.epoch(), replica.log.assigned()) == (asked.epoch, asked.end);
+        let is_current = (replica.role.epoch(), replica.log.assigned(), replica.log.last_epoch())
+            == (asked.epoch, asked.end, asked.last_epoch);
         let Some(following) = replica.following.as_mut().filter(|_| is_current && !replica.closing) else {
             return;
         };
