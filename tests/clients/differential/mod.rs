@@ -84,7 +84,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("offsets.topic.num.partitions", "3"),
     ("offsets.topic.replication.factor", "1"),
     ("log.initial.task.delay.ms", "86400000"),
-    ("log.cleaner.backoff.ms", "86400000"),
+    // A long backoff would not do: Kafka starts its cleaner afresh when `message.max.bytes` changes.
+    ("log.cleaner.enable", "false"),
 ];
 
 fn start_kafka() -> Kafka {

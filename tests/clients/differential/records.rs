@@ -100,7 +100,8 @@ pub fn produce(side: &mut Side) {
     request.acks = side.pick(&[1, -1]);
     request.acks = side.usually(request.acks, &[0, 0, 2, -2]);
     let mut targets = side.partitions();
-    if side.one_in(40) {
+    // Before v7 a zstd batch would be a second fault, and the brokers name different ones.
+    if side.one_in(40) && version >= 7 {
         targets.push((Topic { name: OFFSETS_TOPIC.into(), id: side.topics[OFFSETS_TOPIC].0 }, vec![0]));
     }
     let exists = |topic: &Topic, partition| {

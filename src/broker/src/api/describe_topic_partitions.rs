@@ -31,7 +31,10 @@ pub async fn handle(
             (cursor.topic_name.as_str(), cursor.partition_index as usize)
         }
         Some(_) => {
-            let refused = request.topics.iter().map(|topic| failure(&topic.name, ErrorCode::InvalidRequest));
+            let refused = request
+                .topics
+                .iter()
+                .map(|topic| failure(&topic.name, ErrorCode::InvalidRequest).with_is_internal(false));
             return response.with_topics(refused.collect());
         }
     };

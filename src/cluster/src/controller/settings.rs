@@ -103,9 +103,10 @@ impl Alteration {
             match edit {
                 Edit::Set(value) => new.insert(name.clone(), value.clone()),
                 Edit::Delete => new.remove(name),
-                Edit::Append(more) => {
-                    new.insert(name.clone(), joined(list("APPEND")?.chain(split_list(more)).collect()))
-                }
+                Edit::Append(more) => new.insert(
+                    name.clone(),
+                    joined(list("APPEND")?.chain(more.split(',').map(str::trim)).collect()),
+                ),
                 Edit::Subtract(gone) => {
                     let items: IndexSet<&str> = list("SUBTRACT")?.collect();
                     // As in Kafka, an item with spaces around it matches nothing.

@@ -131,14 +131,17 @@ fn check_envelope(records: &[u8], rules: &Rules) -> Result<(BatchHeader, Compres
     if records.get(MAGIC_AT).is_some_and(|&magic| magic < MAGIC) {
         return Err(invalid("only batches with magic 2 are accepted"));
     }
+    let not_one = || invalid("a partition must be sent exactly one whole batch");
     let batch = Batch::parse(records)
         .map_err(|error| Rejection::new(ErrorCode::CorruptMessage, error.to_string()))?
-        .filter(|batch| batch.bytes.len() == records.len())
-        .ok_or_else(|| invalid("a partition must be sent exactly one whole batch"))?;
+        .ok_or_else(not_one)?;
     let header = batch.header;
     let codec = header.compression().map_err(unreadable)?;
     if codec == Compression::Zstd && !rules.allow_zstd {
         return Err(Rejection::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce version 7"));
+    }
+    if batch.bytes.len() != records.len() {
+        return Err(not_one());
     }
     if header.base_offset != Offset(0) {
         return Err(invalid(format!("the base offset is {}, not 0", header.base_offset)));
