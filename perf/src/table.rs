@@ -110,7 +110,7 @@ impl Table {
         let rule = vec!["---:".to_owned(); headings.len()];
         let mut text = format!("### {}\n\n{}{}", self.title, line("Figure", headings), line("---", rule));
         for row in &self.rows {
-            let cells = row.spreads().chain(row.ratios());
+            let cells = row.spreads().chain(row.ratios().take(self.ratios.len()));
             text += &line(
                 &row.name,
                 cells.map(|cell| cell.map_or("-".into(), |cell| cell.to_string())).collect(),

@@ -59,6 +59,10 @@ impl Budget {
         (amount == 0 || self.0.waiting.load(SeqCst) == 0).then(|| self.take_if_free(amount))?
     }
 
+    pub fn has_given(&self, permit: &Permit) -> bool {
+        Arc::ptr_eq(&self.0, &permit.budget)
+    }
+
     fn take_if_free(&self, amount: usize) -> Option<Permit> {
         let mut free = self.0.free.load(SeqCst);
         while let Err(now) = self.0.free.compare_exchange(free, free.checked_sub(amount)?, SeqCst, SeqCst) {

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_channel::oneshot;
 use futures_lite::AsyncReadExt;
 use io_uring::types::{Fd, FsyncFlags};
@@ -36,6 +37,7 @@ struct Operation {
     done: oneshot::Sender<i32>,
     /// A worker looks the descriptor up only when it starts, so it must stay open until the end.
     _file: Box<dyn AsFd>,
+    _memory: Bytes,
     _room: Permit,
 }
 
@@ -98,11 +100,16 @@ fn enter(ring: &IoUring, completions: usize) -> io::Result<()> {
 
 /// `entry` must name no memory.
 async fn run(file: impl AsFd + 'static, entry: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<()> {
+    run_with(file, Bytes::new(), entry).await.map(drop)
+}
+
+/// `entry` may read `memory`, and must name no other.
+async fn run_with(file: impl AsFd + 'static, memory: Bytes, entry: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<usize> {
     let ring = RING.with_borrow(Clone::clone).expect("only a shard has a ring");
     let (done, result) = oneshot::channel();
     let _room = ring.room.take(1).await;
     let entry = entry(Fd(file.as_fd().as_raw_fd()));
-    let key = ring.operations.borrow_mut().insert(Operation { done, _file: Box::new(file), _room });
+    let key = ring.operations.borrow_mut().insert(Operation { done, _file: Box::new(file), _memory: memory, _room });
     let entries = [
         // A hard link rings the bell even if the operation fails.
         entry.user_data(key as u64).flags(squeue::Flags::IO_HARDLINK),
@@ -110,15 +117,30 @@ async fn run(file: impl AsFd + 'static, entry: impl FnOnce(Fd) -> squeue::Entry)
     ];
     {
         let mut ring = ring.ring.borrow_mut();
-        // SAFETY: the only memory that the entries name is a static, and their descriptors stay
-        // open: the file in `operations` until it is reaped, the bell as long as the thread.
+        // SAFETY: the entries only read memory, and it and their descriptors stay valid: the file
+        // and its bytes in `operations` until it is reaped, the bell and its byte as long as the thread.
         unsafe { ring.submission().push_multiple(&entries) }.expect("a permit stands for two entries");
         enter(&ring, 0)?;
     }
     match result.await.expect("the ring outlives its operations") {
-        0.. => Ok(()),
+        count @ 0.. => Ok(count as usize),
         errno => Err(io::Error::from_raw_os_error(-errno)),
     }
+}
+
+/// Writes all of `bytes`, to a file that was opened for [direct I/O](crate::direct). After an error, any start of
+/// them may be in the file.
+pub async fn write(file: impl AsFd + Clone + 'static, mut bytes: Bytes, mut position: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let (start, len) = (bytes.as_ptr(), bytes.len().min(1 << 30) as u32);
+        // A write that extends its file would only be tried here first, and then handed to a worker.
+        let write = |fd| opcode::Write::new(fd, start, len).offset(position).build().flags(squeue::Flags::ASYNC);
+        match run_with(file.clone(), bytes.clone(), write).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => (bytes, position) = (bytes.slice(count..), position + count as u64),
+        }
+    }
+    Ok(())
 }
 
 /// Makes what has been written to `file` durable (`fdatasync`).

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, send};
@@ -34,18 +35,39 @@ pub struct FileRange {
     pub permit: Option<Permit>,
 }
 
+/// Bytes that are sent from where they are.
+#[derive(Debug)]
+pub struct MemoryRange {
+    pub pieces: Vec<Bytes>,
+    /// How much of the pieces to send.
+    pub len: usize,
+    /// Given back once the range has been sent.
+    pub permit: Option<Permit>,
+}
+
+#[derive(Debug)]
+enum Range {
+    File(FileRange),
+    Memory(MemoryRange),
+}
+
 /// What a connection has yet to send.
 #[derive(Debug, Default)]
 pub struct Outbound {
     pub bytes: Vec<u8>,
     /// Each range goes before the byte with that index.
-    ranges: VecDeque<(usize, FileRange)>,
+    ranges: VecDeque<(usize, Range)>,
 }
 
 impl Outbound {
     /// Adds a range after the bytes so far.
     pub fn push_range(&mut self, range: FileRange) {
-        self.ranges.push_back((self.bytes.len(), range));
+        self.ranges.push_back((self.bytes.len(), Range::File(range)));
+    }
+
+    /// Likewise.
+    pub fn push_memory(&mut self, range: MemoryRange) {
+        self.ranges.push_back((self.bytes.len(), Range::Memory(range)));
     }
 
     #[inline]
@@ -54,7 +76,10 @@ impl Outbound {
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len() + self.ranges.iter().map(|(_, range)| range.len).sum::<usize>()
+        let len = |(_, range): &(usize, Range)| match range {
+            Range::File(FileRange { len, .. }) | Range::Memory(MemoryRange { len, .. }) => *len,
+        };
+        self.bytes.len() + self.ranges.iter().map(len).sum::<usize>()
     }
 }
 
@@ -98,9 +123,21 @@ impl Socket {
     /// cancelled, the peer has part of it, and the connection is of no further use.
     pub async fn send(&mut self, outbound: &mut Outbound, progressed: impl Fn()) -> io::Result<()> {
         let (mut sent, mut this_turn, mut began) = (0, 0, None);
-        while let Some((before, mut range)) = outbound.ranges.pop_front() {
+        while let Some((before, range)) = outbound.ranges.pop_front() {
             self.send_more(&outbound.bytes[sent..before]).await?;
             sent = before;
+            let mut range = match range {
+                Range::File(range) => range,
+                Range::Memory(range) => {
+                    if this_turn >= TURN_BYTES {
+                        task::next_turn().await;
+                        this_turn = 0;
+                    }
+                    this_turn += range.len;
+                    self.send_memory(range, &progressed).await?;
+                    continue;
+                }
+            };
             while range.len > 0 {
                 if this_turn >= TURN_BYTES {
                     task::next_turn().await;
@@ -117,6 +154,19 @@ impl Socket {
         self.stream.write_all(&outbound.bytes[sent..]).await?;
         outbound.bytes.clear();
         outbound.bytes.shrink_to(KEPT_BYTES);
+        Ok(())
+    }
+
+    async fn send_memory(&mut self, mut range: MemoryRange, progressed: &impl Fn()) -> io::Result<()> {
+        for piece in &range.pieces {
+            let piece = &piece[..piece.len().min(range.len)];
+            range.len -= piece.len();
+            if range.len == 0 {
+                return self.stream.write_all(piece).await.inspect(|()| progressed());
+            }
+            self.send_more(piece).await?;
+            progressed();
+        }
         Ok(())
     }
 

@@ -8,11 +8,13 @@ use shardlog_wire::batch::{Accepted, BatchHeader};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TimestampType};
 use smallvec::SmallVec;
 
-use crate::directory::{LOG, Marker};
+use crate::direct::{self, within_block};
+use crate::directory::LOG;
 use crate::error::Context;
+use crate::prepare::Step;
 use crate::replicate::Gaps;
 use crate::segment::{Segment, SegmentFiles, Summary};
-use crate::{DiskFile, Error, Log, Wait};
+use crate::{DiskFile, Error, Log, Prepare, Prepared, Wait};
 
 /// A shorter body is copied beside its header: that is cheaper than a part of its own in the write.
 const COPY_BELOW: usize = 2048;
@@ -25,49 +27,6 @@ pub struct Appended {
     pub base_offset: Offset,
     pub end: Offset,
     pub log_append_time: Option<i64>,
-}
-
-/// What must be done to a file before the log can write again.
-pub struct Prepare {
-    files: Arc<SegmentFiles>,
-    step: Step,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Step {
-    Open,
-    Trim(u64),
-    MarkGaps,
-    Roll { is_first_name_durable: bool },
-}
-
-pub struct Prepared(Prepare, Arc<dyn DiskFile>);
-
-impl Prepare {
-    /// Blocks. Give the result to [`Log::resume`].
-    pub fn run(self) -> Result<Prepared, Error> {
-        let file = match self.step {
-            Step::Roll { is_first_name_durable } => {
-                // With no checkpoint, recovery takes the oldest segment that it finds for the start.
-                if !is_first_name_durable {
-                    self.files.directory.sync()?;
-                }
-                self.files.create()?
-            }
-            Step::MarkGaps => {
-                self.files.directory.set_marker(Marker::Gaps)?;
-                self.files.directory.sync()?;
-                self.files.file(Wait::Yes)?
-            }
-            Step::Open | Step::Trim(_) => self.files.file(Wait::Yes)?,
-        };
-        if let Step::Trim(size) = self.step {
-            file.truncate(size).with("truncate", || self.files.path(LOG))?;
-            // Or a crash could bring back batches whose offsets have been given out again.
-            file.sync().synced(&self.files.path(LOG))?;
-        }
-        Ok(Prepared(self, file))
-    }
 }
 
 impl Log {
@@ -104,7 +63,7 @@ impl Log {
     }
 
     /// Writes the queue to the page cache. If it returns a job, run that and [`resume`](Self::resume)
-    /// before writing again; appends may go on meanwhile.
+    /// before writing again; appends may go on meanwhile. With direct I/O, each write is such a job.
     ///
     /// After an error, all beyond the written end has been forgotten, as if never appended.
     pub fn write(&mut self, now_ms: i64, staging: &mut Vec<u8>) -> Result<Option<Prepare>, Error> {
@@ -112,17 +71,18 @@ impl Log {
         if !self.pending.is_empty() {
             self.marks.remember(self.written());
         }
-        while !self.pending.is_empty() || self.roll_wanted {
+        while self.has_unwritten() {
             let is_first_name_durable = self.synced_name.is_some() || self.segments.len() > 1;
             let (count, active) = (self.fitting(now_ms), self.active());
             let (files, step) = match opened.take().map_or_else(|| active.files.file(Wait::No), Ok) {
                 _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
                 _ if self.gaps == Gaps::Queued => (active.files.clone(), Step::MarkGaps),
-                _ if count == 0 => (
-                    SegmentFiles::new(&self.directory, active.summary.end),
-                    Step::Roll { is_first_name_durable },
-                ),
+                _ if count == 0 => {
+                    let padded = (!self.last_block.is_empty()).then(|| (active.files.clone(), active.summary.size));
+                    (SegmentFiles::new(&self.directory, active.summary.end), Step::Roll { is_first_name_durable, padded })
+                }
                 Err(_) => (active.files.clone(), Step::Open),
+                Ok(file) if self.directory.storage.is_direct() => (active.files.clone(), self.direct_step(file, count)),
                 Ok(file) => {
                     self.write_batches(&*file, count, now_ms, staging)?;
                     opened = Some(file);
@@ -133,6 +93,22 @@ impl Log {
         }
         self.producers.shorten_lists(self.committed().offset, self.written().offset);
         Ok(None)
+    }
+
+    fn direct_step(&mut self, file: Arc<dyn DiskFile>, count: usize) -> Step {
+        let size = self.active().summary.size;
+        if self.last_block.len() != within_block(size) {
+            return Step::ReadLastBlock(size, Vec::new());
+        }
+        // Until it has succeeded. Reserved, so that a stop cuts off the padding.
+        (self.torn, self.active_mut().reserved) = (true, true);
+        Step::Write(direct::Write::new(file, size, &self.last_block, &self.pending[..count]))
+    }
+
+    /// Whether [`write`](Self::write) has anything to do.
+    #[inline]
+    pub fn has_unwritten(&self) -> bool {
+        !self.pending.is_empty() || self.roll_wanted
     }
 
     /// Takes the outcome of a [`Prepare`]. After an error, all beyond the written end has been forgotten.
@@ -146,7 +122,15 @@ impl Log {
                 self.active_mut().index_newest();
                 self.segments.push(Segment::new(files.clone(), Summary::empty(files.base, now_ms)));
                 (self.roll_wanted, self.jitter) = (false, fastrand::f64());
+                self.last_block.clear();
                 self.changes += 1;
+            }
+            Step::ReadLastBlock(_, block) => self.last_block = block,
+            Step::Write(write) => {
+                (self.torn, self.last_block) = (false, write.last_block().to_vec());
+                self.note_written(write.batches, now_ms);
+                self.producers.shorten_lists(self.committed().offset, self.written().offset);
+                return Ok(());
             }
         }
         self.opened = Some(file);
@@ -210,20 +194,27 @@ impl Log {
         now_ms: i64,
         staging: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let before = self.active().summary.size;
-        if let Err(error) = write_gathered(file, &self.pending[..count], before, staging) {
+        if let Err(error) = write_gathered(file, &self.pending[..count], self.active().summary.size, staging) {
             self.abandon();
             self.torn = true;
             return Err(error).with("write", || self.active().files.path(LOG));
         }
+        self.note_written(count, now_ms);
+        Ok(())
+    }
+
+    /// The first `count` of the queued batches are now in the active segment.
+    #[inline]
+    fn note_written(&mut self, count: usize, now_ms: i64) {
         let active = self.segments.last_mut().expect("a log always has a segment");
+        let before = active.summary.size;
+        active.begin_write();
         for batch in self.pending.drain(..count) {
             active.track(&batch.header, self.config.index_interval_bytes);
         }
         active.summary.written_ms = now_ms;
         self.bytes_written += active.summary.size - before;
         self.changes += 1;
-        Ok(())
     }
 
     fn abandon(&mut self) {

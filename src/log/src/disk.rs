@@ -15,6 +15,8 @@ pub trait Disk: Send + Sync {
     fn list(&self, path: &Path) -> io::Result<Vec<(String, u64)>>;
     /// Opens a file that exists, for reading and writing.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    /// Likewise, bypassing the page cache: reads and writes must be of whole blocks, in aligned memory.
+    fn open_direct(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a new, empty file, in place of any that had the name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -36,6 +38,8 @@ pub trait DiskFile: Send + Sync {
     /// Writes all of `parts`. After an error, any start of them may be in the file.
     fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()>;
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()>;
+    /// Stops short only at the file's end. Returns how much it read.
+    fn read_some_at(&self, into: &mut [u8], position: u64) -> io::Result<usize>;
     /// Fails with `WouldBlock` rather than wait for the disk.
     fn read_cached_at(&self, into: &mut [u8], position: u64) -> io::Result<()>;
     fn is_cached(&self, position: u64, len: usize) -> bool;
@@ -97,6 +101,10 @@ impl Disk for LocalDisk {
         Ok(Arc::new(File::options().read(true).write(true).open(path)?))
     }
 
+    fn open_direct(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(shardlog_shards::direct::open(path)?))
+    }
+
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         // Never truncate: the old file may be mapped, or on its way to a reader.
         let create = || File::create_new(path);
@@ -142,6 +150,10 @@ impl DiskFile for File {
 
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {
         self.read_exact_at(into, position)
+    }
+
+    fn read_some_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
+        FileExt::read_at(self, into, position)
     }
 
     fn read_cached_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {

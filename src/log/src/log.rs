@@ -53,7 +53,7 @@ impl Default for LogConfig {
 }
 
 /// A log has three ends. Batches below the **assigned** one have their offsets; those below the
-/// **written** one are in the page cache, and survive the process; those below the **synced** one
+/// **written** one are in the page cache or with the disk, and survive the process; those below the **synced** one
 /// survive the machine. The high watermark, up to which they are **committed**, is the caller's to raise.
 pub struct Log {
     pub(crate) directory: Arc<Directory>,
@@ -71,6 +71,8 @@ pub struct Log {
     pub(crate) bytes_written: u64,
     /// Keeps a file that was opened for a write from being evicted before it.
     pub(crate) opened: Option<Arc<dyn DiskFile>>,
+    /// With direct I/O, what the active segment has in its last block. Empty if that is not known.
+    pub(crate) last_block: Vec<u8>,
     /// A failed write may have left bytes beyond the written end.
     pub(crate) torn: bool,
     pub(crate) roll_wanted: bool,

@@ -8,17 +8,21 @@ use std::sync::Arc;
 use shardlog_wire::Offset;
 use shardlog_wire::batch::{BatchHeader, HEADER_BYTES, batches};
 
+use crate::direct::Source;
 use crate::directory::LOG;
 use crate::error::Context;
 use crate::index::StoredIndex;
 use crate::segment::SegmentFiles;
-use crate::{DiskFile, Error, Log, Mark};
+use crate::{DiskFile, Error, InMemory, Log, Mark, ReadAhead};
 
 /// Covers the batches between two index entries at the default interval.
 const WINDOW_BYTES: u64 = 4096 + HEADER_BYTES as u64;
 
 /// With a sparser index than usual, a longer walk to the first batch is left to a job that may wait.
 const QUICK_READS: usize = 32;
+
+/// With direct I/O a read takes memory, so one returns no more than this, or than its first batch.
+const DIRECT_BYTES: usize = 1 << 20;
 
 /// Whether a job may wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +36,7 @@ pub struct Limits {
     pub max_bytes: usize,
     /// Return the first batch even if it is larger.
     pub at_least_one: bool,
-    /// Fewer bytes than this are returned in memory, and more as a range of the file.
+    /// Fewer bytes than this are returned in memory, and more as a range.
     pub copy_below: usize,
 }
 
@@ -41,6 +45,8 @@ pub enum Records {
     Bytes(Vec<u8>),
     /// In the page cache when it was found. It may end within a batch, which readers discard.
     Range { file: Arc<dyn DiskFile>, position: u64, len: usize },
+    /// In place of a range, with direct I/O.
+    Shared { bytes: InMemory, len: usize, ahead: Option<ReadAhead> },
 }
 
 pub struct Found {
@@ -99,9 +105,16 @@ impl Read {
     }
 
     fn find(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
+        let (origin, max_bytes) = match self.files.directory.storage.is_direct() {
+            true => {
+                let source = Source { files: self.files.clone(), end: self.end_position };
+                (Origin::Direct(source), limits.max_bytes.min(DIRECT_BYTES))
+            }
+            false => (Origin::Buffered(self.files.file(wait)?), limits.max_bytes),
+        };
         let mut window = Window {
             read: self,
-            file: self.files.file(wait)?,
+            origin,
             wait,
             position: 0,
             bytes: Vec::new(),
@@ -124,9 +137,9 @@ impl Read {
             ahead = if header.size() as u64 > WINDOW_BYTES { 0 } else { WINDOW_BYTES };
         };
         let left = self.end_position - position;
-        let len = match limits.max_bytes.min(left as usize) {
+        let len = match max_bytes.min(left as usize) {
             len if len >= first_batch_bytes => len,
-            _ if limits.at_least_one => first_batch_bytes,
+            _ if limits.at_least_one || first_batch_bytes <= limits.max_bytes => first_batch_bytes,
             _ => 0,
         };
         let records = if len < limits.copy_below.max(1) {
@@ -138,10 +151,15 @@ impl Read {
     }
 }
 
+enum Origin {
+    Buffered(Arc<dyn DiskFile>),
+    Direct(Source),
+}
+
 /// The part of the segment that was read last.
 struct Window<'a> {
     read: &'a Read,
-    file: Arc<dyn DiskFile>,
+    origin: Origin,
     wait: Wait,
     position: u64,
     bytes: Vec<u8>,
@@ -158,10 +176,14 @@ impl Window<'_> {
         if position < self.position || position + len as u64 > self.position + self.bytes.len() as u64 {
             (self.position, self.reads) = (position, self.reads + 1);
             self.bytes.resize(len.max(ahead.min(left) as usize), 0);
-            let outcome = match self.wait {
-                Wait::No if self.reads > QUICK_READS => return Err(Error::WouldBlock),
-                Wait::No => self.file.read_cached_at(&mut self.bytes, position),
-                Wait::Yes => self.file.read_at(&mut self.bytes, position),
+            let outcome = match (&self.origin, self.wait) {
+                (_, Wait::No) if self.reads > QUICK_READS => return Err(Error::WouldBlock),
+                (Origin::Buffered(file), Wait::No) => file.read_cached_at(&mut self.bytes, position),
+                (Origin::Buffered(file), Wait::Yes) => file.read_at(&mut self.bytes, position),
+                (Origin::Direct(source), wait) => {
+                    self.bytes = source.read(position, self.bytes.len(), wait)?.pieces.concat();
+                    Ok(())
+                }
             };
             outcome.with("read", || self.read.files.path(LOG))?;
         }
@@ -187,12 +209,19 @@ impl Window<'_> {
     }
 
     fn into_range(self, position: u64, len: usize) -> Result<Records, Error> {
+        let file = match self.origin {
+            Origin::Buffered(file) => file,
+            Origin::Direct(source) => {
+                let bytes = source.read(position, len, self.wait)?;
+                return Ok(Records::Shared { bytes, len, ahead: source.ahead(position + len as u64, len) });
+            }
+        };
         match self.wait {
-            Wait::No if !self.file.is_cached(position, len) => return Err(Error::WouldBlock),
+            Wait::No if !file.is_cached(position, len) => return Err(Error::WouldBlock),
             Wait::No => {}
-            Wait::Yes => self.file.load(position, len).with("read", || self.read.files.path(LOG))?,
+            Wait::Yes => file.load(position, len).with("read", || self.read.files.path(LOG))?,
         }
-        Ok(Records::Range { file: self.file, position, len })
+        Ok(Records::Range { file, position, len })
     }
 
     fn damaged(&self, position: u64, what: impl ToString) -> Error {

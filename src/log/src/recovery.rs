@@ -11,6 +11,7 @@ use shardlog_wire::Offset;
 
 use crate::checkpoint::State;
 use crate::compaction::settle_swap;
+use crate::direct::may_be_padded;
 use crate::directory::{LOG, Marker, OFFSET_INDEX, TIME_INDEX, parse_file_name};
 use crate::error::Context;
 use crate::marks::Marks;
@@ -71,6 +72,7 @@ impl Log {
             pending: Vec::new(),
             bytes_written: 0,
             opened: None,
+            last_block: Vec::new(),
             torn: false,
             roll_wanted: false,
             gaps: if gaps { Gaps::Marked } else { Gaps::None },
@@ -128,6 +130,7 @@ impl Log {
                     continue;
                 }
                 None => return Err(Error::damaged(files.path(LOG), 0, "the file is missing")),
+                Some(size) if summary != last && cut_padding(&files, summary.size, size)? => {}
                 Some(size) if size < summary.size || size > summary.size && summary != last => {
                     return Err(Error::damaged(
                         files.path(LOG),
@@ -278,6 +281,9 @@ impl Log {
         self.bytes_written += sound - from;
         self.changes += 1;
         let Some(fault) = fault else { return Ok(false) };
+        if cut_padding(&segment.files, sound, size)? {
+            return Ok(false);
+        }
 
         let path = segment.files.path(LOG);
         tracing::warn!("{} ends in a torn write ({fault}); cut from {size} bytes to {sound}", path.display());
@@ -287,6 +293,20 @@ impl Log {
         recovery.cut_bytes += size - sound;
         Ok(true)
     }
+}
+
+/// If all that follows the `sound` bytes of a file is what direct I/O pads it with, cuts that off and returns true.
+fn cut_padding(files: &SegmentFiles, sound: u64, size: u64) -> Result<bool, Error> {
+    if size == sound || !may_be_padded(sound, size) {
+        return Ok(false);
+    }
+    let (file, path, mut rest) = (files.open_apart()?, files.path(LOG), vec![0; (size - sound) as usize]);
+    file.read_at(&mut rest, sound).on("read", &path)?;
+    let is_padding = rest.iter().all(|&byte| byte == 0);
+    if is_padding {
+        file.truncate(sound).on("truncate", &path)?;
+    }
+    Ok(is_padding)
 }
 
 /// Lists the segments, after finishing or undoing whatever a crash interrupted.

@@ -9,7 +9,9 @@ use shardlog_wire::Offset;
 use shardlog_wire::batch::BatchHeader;
 
 use crate::cache::Slot;
+use crate::direct::Extents;
 use crate::directory::{Directory, LOG};
+use crate::error::Context;
 use crate::index::{Entries, LoadedIndex, Stored, StoredIndex};
 use crate::scan::Scanner;
 use crate::{DiskFile, Error, Mark, Wait};
@@ -21,6 +23,7 @@ pub(crate) struct SegmentFiles {
     /// Set before the files are renamed, since a compacted segment may take their names.
     retired: AtomicBool,
     open: Arc<Slot<Arc<dyn DiskFile>>>,
+    pub extents: Extents,
 }
 
 impl SegmentFiles {
@@ -30,6 +33,7 @@ impl SegmentFiles {
             base,
             retired: AtomicBool::new(false),
             open: Arc::default(),
+            extents: Extents::default(),
         })
     }
 
@@ -38,6 +42,9 @@ impl SegmentFiles {
         Entries::default().replace(self)?;
         let storage = &self.directory.storage;
         let file = storage.write(&self.path(LOG), &[])?;
+        if storage.is_direct() {
+            return self.file(Wait::Yes);
+        }
         storage.files.fill(&self.open, file.clone());
         Ok(file)
     }
@@ -50,14 +57,19 @@ impl SegmentFiles {
         (offset - self.base).clamp(0, u32::MAX.into()) as u32
     }
 
-    /// The log file, from the cache or into it.
+    /// The log file, from the cache or into it. With direct I/O, this is the descriptor that has it.
     #[inline]
     pub fn file(&self, wait: Wait) -> Result<Arc<dyn DiskFile>, Error> {
         match (self.open.get(), wait) {
             (Some(file), _) => Ok(Arc::clone(&file)),
             (None, Wait::No) => Err(Error::WouldBlock),
             (None, Wait::Yes) => {
-                Ok(Arc::clone(&*self.directory.storage.files.fill(&self.open, self.open_apart()?)))
+                let (storage, path) = (&self.directory.storage, self.path(LOG));
+                let opened = match storage.is_direct() {
+                    true => storage.disk.open_direct(&path).on("open", &path),
+                    false => storage.open(&path),
+                };
+                Ok(Arc::clone(&*storage.files.fill(&self.open, self.check_current().and(opened)?)))
             }
         }
     }
@@ -166,6 +178,8 @@ pub(crate) struct Segment {
     pub reserved: bool,
     /// It takes no more batches, as a fetch may still be sending what was beyond its size.
     pub is_cut: bool,
+    /// Where the last writes began, which is where the readers of the tail go on.
+    write_starts: [(u32, u32); 4],
     loaded: Arc<Slot<LoadedIndex>>,
 }
 
@@ -177,6 +191,7 @@ impl Segment {
             recent: Entries::default(),
             reserved: false,
             is_cut: false,
+            write_starts: Default::default(),
             loaded: Arc::default(),
         }
     }
@@ -189,6 +204,12 @@ impl Segment {
             segment.track(&batch.header, interval_bytes);
         }
         Ok(segment)
+    }
+
+    #[inline]
+    pub fn begin_write(&mut self) {
+        self.write_starts.rotate_right(1);
+        self.write_starts[0] = (self.files.relative(self.summary.end), self.summary.size as u32);
     }
 
     /// Takes note of a batch that has been written at the segment's end.
@@ -261,6 +282,9 @@ impl Segment {
         let relative = self.files.relative(offset);
         if relative == 0 {
             return Some(0);
+        }
+        if let Some(&(_, position)) = self.write_starts.iter().find(|(start, _)| *start == relative) {
+            return Some(position.into());
         }
         self.recent.position(relative).or_else(|| self.summary.stored.position(relative))
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use crate::cache::Cache;
 use crate::error::Context;
 use crate::index::LoadedIndex;
-use crate::{Disk, DiskFile, Error};
+use crate::{BlockCache, Disk, DiskFile, Error};
 
 #[derive(Clone, Copy, Debug)]
 pub struct StorageLimits {
@@ -18,6 +18,8 @@ pub struct StorageLimits {
     pub mapped_indexes: usize,
     /// Idempotent producers remembered, counting each once for every partition it writes to.
     pub producers: usize,
+    /// If set, appends and fetches bypass the page cache, and this much of the cold reads stays in memory.
+    pub direct_read_bytes: Option<usize>,
 }
 
 pub struct Storage {
@@ -26,6 +28,7 @@ pub struct Storage {
     pub(crate) indexes: Cache<LoadedIndex>,
     pub(crate) producers: AtomicUsize,
     pub(crate) max_producers: usize,
+    pub(crate) direct_reads: Option<BlockCache>,
 }
 
 impl Storage {
@@ -36,7 +39,13 @@ impl Storage {
             indexes: Cache::new(limits.mapped_indexes),
             producers: AtomicUsize::new(0),
             max_producers: limits.producers,
+            direct_reads: limits.direct_read_bytes.map(BlockCache::new),
         })
+    }
+
+    #[inline]
+    pub fn is_direct(&self) -> bool {
+        self.direct_reads.is_some()
     }
 
     /// Removes a file, or a directory with all in it. Blocks.

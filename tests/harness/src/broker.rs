@@ -30,6 +30,18 @@ fn default_shard_count() -> usize {
     }
 }
 
+/// A segment without the zeros that direct I/O puts after its last batch.
+fn unpadded(mut segment: Vec<u8>) -> Vec<u8> {
+    let mut end = 0;
+    while let Some(length) = segment.get(end + 8..end + 12).filter(|length| *length != [0; 4]) {
+        end += 12 + u32::from_be_bytes(length.try_into().unwrap()) as usize;
+    }
+    if segment.len() == end.next_multiple_of(4096) && segment[end..].iter().all(|&byte| byte == 0) {
+        segment.truncate(end);
+    }
+    segment
+}
+
 /// One broker, running or stopped. Dropping it kills the process and deletes its data.
 pub struct Broker {
     /// First, so that the process ends before its directory and ports are given up.
@@ -82,6 +94,9 @@ impl Broker {
         broker.set("http.listener", broker.http_address());
         broker.set("log.dirs", broker.data_dir().display());
         broker.set("shard.count", default_shard_count());
+        if let Ok(mode) = std::env::var("SHARDLOG_TEST_IO_MODE") {
+            broker.set("log.io.mode", mode);
+        }
         broker
     }
 
@@ -245,6 +260,10 @@ impl Broker {
         self.http_port.to_string()
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.settings.get("log.io.mode").is_some_and(|mode| mode == "direct")
+    }
+
     pub fn shard_count(&self) -> usize {
         self.settings["shard.count"].parse().unwrap()
     }
@@ -277,6 +296,7 @@ impl Broker {
         self.partition_files(topic, partition, "log")
             .iter()
             .flat_map(std::fs::read)
+            .map(|bytes| if self.is_direct() { unpadded(bytes) } else { bytes })
             .collect::<Vec<_>>()
             .concat()
     }

@@ -57,6 +57,8 @@ pub struct Config {
     pub shard_cpus: CpuChoice,
     pub shard_count: Option<usize>,
     pub shard_spin: Duration,
+    /// With direct I/O, the size of each shard's cache.
+    pub direct_cache_bytes: Option<usize>,
     pub balancing: BalancingConfig,
 
     pub socket_listen_backlog: u32,
@@ -147,6 +149,7 @@ impl Config {
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),
+            direct_cache_bytes: (source.text("log.io.mode") == Some("direct")).then(|| source.number("log.io.cache.bytes")),
             socket_listen_backlog: source.number("socket.listen.backlog.size"),
             socket_request_max_bytes: source.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: source.positive("socket.send.buffer.bytes"),

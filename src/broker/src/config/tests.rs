@@ -74,7 +74,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("shard.cpus=3-1", "shard.cpus: write a list"),
         ("shard.cpus=,", "shard.cpus: write a list"),
         ("shard.spin.us=-1", "shard.spin.us: Value must be at least 0"),
-        ("log.io.mode=direct", "log.io.mode can only be buffered"),
+        ("log.io.mode=raw", "buffered, direct"),
         ("http.listener=9644", "http.listener: write host:port"),
         ("listeners=localhost:9092", "listeners: write NAME://host:port"),
         ("listeners=PLAINTEXT://:65536", "listeners: write NAME://host:port"),

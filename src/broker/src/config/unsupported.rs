@@ -18,7 +18,6 @@ pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
             "process.roles" if !split_list(value).any(|role| role == "broker") => {
                 "describes a KRaft controller, which shardlog does not need; use a broker's file"
             }
-            "log.io.mode" if value != "buffered" => "can only be buffered: direct I/O is not supported",
             _ if is_security_key(name)
                 || (name == "security.inter.broker.protocol" && value != "PLAINTEXT") =>
             {

@@ -55,6 +55,8 @@ pub enum PlaneError {
         "the limit on open files is {found}, and {shards} shards need {needed}; raise it with `ulimit -n` or LimitNOFILE="
     )]
     Descriptors { found: usize, shards: usize, needed: usize },
+    #[error("the file system of {} has no direct I/O; set log.io.mode=buffered, or choose another log.dirs", .0.display())]
+    NoDirectIo(std::path::PathBuf),
     #[error("cannot set up the broker's threads: {0}")]
     Threads(#[from] io::Error),
     #[error("{0} is in more than one of log.dirs; move away the copy that is not wanted")]

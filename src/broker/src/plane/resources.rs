@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use shardlog_cluster::ControllerHandle;
 use shardlog_log::{LocalDisk, Storage, StorageLimits};
 use shardlog_shards::host::Urgency;
-use shardlog_shards::{Budget, Pool, ShardId, host};
+use shardlog_shards::{Budget, Pool, ShardId, direct, host};
 
 use super::pools::{COMMON, Pools};
 use super::{Lease, PlaneError, Throttle};
@@ -93,6 +93,9 @@ impl Resources {
         else {
             return Err(PlaneError::Descriptors { found, shards, needed: fixed + FEWEST_SHARED_DESCRIPTORS });
         };
+        if let Some(dir) = config.log_dirs.iter().find(|dir| config.direct_cache_bytes.is_some() && direct::is_refused_in(dir)) {
+            return Err(PlaneError::NoDirectIo(dir.clone()));
+        }
         let (open_files, ranges) = (shared / 2, shared / 8);
         // A third of the kernel's own threshold, so that twice this is still short of it.
         let write_behind_bytes =
@@ -101,7 +104,7 @@ impl Resources {
         Ok(Self {
             storage: Storage::new(
                 LocalDisk,
-                StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS },
+                StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS, direct_read_bytes: config.direct_cache_bytes },
             ),
             pools: Pools::new(&config.balancing.reserved, shards)?,
             stillness: Default::default(),

@@ -94,7 +94,7 @@ impl Shard {
             offline: RefCell::default(),
             links: RefCell::default(),
             appends: append::State::new(peers.ids().len()),
-            writes: write::State::default(),
+            writes: write::State::new(resources.config.direct_cache_bytes.unwrap_or(0)),
             acks: acks::State::default(),
             follows: follow::State::default(),
             reports: reports::State::default(),

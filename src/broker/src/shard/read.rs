@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
-use shardlog_log::{Error, Limits, Read, Records, Wait};
-use shardlog_shards::{Budget, FileRange, Signal, ring, task};
+use shardlog_log::{Error, Limits, Read, ReadAhead, Records, Wait};
+use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, ring, task};
 use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
 use slab::Slab;
@@ -17,6 +17,9 @@ use super::{MOVED, Reader, Replica, Shard, weight};
 const COPY_BELOW: usize = 16 << 10;
 /// The most that the shards together copy into one reply.
 const COPIED_BYTES: usize = 3 << 19;
+/// With direct I/O, the memory that one shard's replies may hold on their way to readers.
+const HELD_BYTES: usize = 64 << 20;
+const READS_AHEAD_AT_ONCE: usize = 8;
 /// How many partitions a fetch reads before the shard's other work gets a turn.
 const WANTS_PER_TURN: usize = 512;
 
@@ -53,6 +56,7 @@ pub(crate) struct Query {
 pub(crate) enum Payload {
     Bytes(Vec<u8>),
     Range(FileRange),
+    Memory(MemoryRange),
 }
 
 #[derive(Debug)]
@@ -93,7 +97,7 @@ impl Part {
     pub fn len(&self) -> usize {
         match &self.payload {
             Payload::Bytes(bytes) => bytes.len(),
-            Payload::Range(range) => range.len,
+            Payload::Range(FileRange { len, .. }) | Payload::Memory(MemoryRange { len, .. }) => *len,
         }
     }
 
@@ -108,12 +112,14 @@ impl Part {
 
 pub(super) struct State {
     ranges: Budget,
+    held_bytes: Budget,
+    reads_ahead: Budget,
     watches: RefCell<Slab<Rc<Watch>>>,
 }
 
 impl State {
     pub fn new(ranges: usize) -> Self {
-        Self { ranges: Budget::new(ranges), watches: RefCell::default() }
+        Self { ranges: Budget::new(ranges), held_bytes: Budget::new(HELD_BYTES), reads_ahead: Budget::new(READS_AHEAD_AT_ONCE), watches: RefCell::default() }
     }
 
     pub fn waiting(&self) -> usize {
@@ -158,6 +164,8 @@ struct Room {
     copied_bytes: usize,
     is_empty: bool,
     ranges: Budget,
+    held_bytes: Budget,
+    ahead: Vec<ReadAhead>,
 }
 
 impl Room {
@@ -187,6 +195,15 @@ impl Room {
                 if permit.is_some() || self.is_empty {
                     let file = file.into_os_file().expect("the broker's disk is the real one");
                     part.payload = Payload::Range(FileRange { file, position, len, permit });
+                }
+            }
+            Records::Shared { bytes, len, ahead } => {
+                let permit = self.held_bytes.try_take(bytes.held_bytes);
+                if permit.is_some() || self.is_empty {
+                    // Likewise, but as a copy, which holds no more than it sends.
+                    let pieces = if permit.is_some() { bytes.pieces } else { vec![bytes.pieces.concat().into()] };
+                    part.payload = Payload::Memory(MemoryRange { pieces, len, permit });
+                    self.ahead.extend(ahead);
                 }
             }
         }
@@ -268,6 +285,8 @@ impl Shard {
             copied_bytes: COPIED_BYTES / self.peers.ids().len(),
             is_empty: true,
             ranges: self.reads.ranges.clone(),
+            held_bytes: self.reads.held_bytes.clone(),
+            ahead: Vec::new(),
         };
         let mut parts = Vec::with_capacity(query.wants.len());
         let (mut cold, now) = (Vec::new(), Instant::now());
@@ -296,7 +315,18 @@ impl Shard {
                 task::next_turn().await;
             }
         }
+        self.read_ahead(std::mem::take(&mut room.ahead));
         if cold.is_empty() { Some(parts) } else { self.read_cold(parts, cold, room).await }
+    }
+
+    fn read_ahead(&self, jobs: Vec<ReadAhead>) {
+        for job in jobs {
+            let Some(permit) = self.reads.reads_ahead.try_take(1) else { return };
+            self.resources.read_pool.detach(move || {
+                job.run();
+                drop(permit);
+            });
+        }
     }
 
     async fn read_cold(
@@ -312,9 +342,10 @@ impl Shard {
                 Some((index, room.fill(&mut parts[index], &read, max_bytes, Wait::Yes).err()?))
             };
             let errors: Vec<_> = cold.into_iter().filter_map(fill).collect();
-            (parts, errors)
+            (parts, errors, room.ahead)
         };
-        let (mut parts, errors) = self.resources.read_pool.run(job).await;
+        let (mut parts, errors, ahead) = self.resources.read_pool.run(job).await;
+        self.read_ahead(ahead);
         for (index, error) in errors {
             self.fail(&mut parts[index], &error)?;
         }
@@ -356,7 +387,7 @@ impl Shard {
                 .map(|found| found.records)
             {
                 Ok(Records::Bytes(bytes)) => return Ok(Some(bytes)),
-                Ok(Records::Range { .. }) => unreachable!("all is copied"),
+                Ok(Records::Range { .. } | Records::Shared { .. }) => unreachable!("all is copied"),
                 Err(Error::Retired) => Self::let_swap_finish().await,
                 Err(error) => return Err(self.storage_error(&error)),
             }

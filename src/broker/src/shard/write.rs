@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use shardlog_cluster::PartitionId;
-use shardlog_log::{Error, Prepare};
-use shardlog_shards::{Budget, Signal, ring, task};
+use shardlog_log::{BlockCache, Error, Mark, Prepare};
+use shardlog_shards::{Budget, Permit, Signal, ring, task};
 use shardlog_wire::now_ms;
 
 use super::{Awaited, MOVED, Replica, Shard, weight};
@@ -17,13 +17,15 @@ use super::{Awaited, MOVED, Replica, Shard, weight};
 const WRITE_EARLY_BYTES: usize = 512 << 10;
 /// Leaves the shard's ring room for write-behind.
 const SYNCS_AT_ONCE: usize = 24;
+/// As many as the shard's ring has workers. Each holds its file open.
+const DIRECT_WRITES_AT_ONCE: usize = 16;
 const SYNC_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Writing {
     Idle,
     Queued,
-    /// Another thread is opening, trimming or rolling its file.
+    /// Another thread is opening, trimming or rolling its file, or a direct write is under way.
     Preparing,
 }
 
@@ -33,12 +35,14 @@ pub(super) struct State {
     unwritten_bytes: Cell<usize>,
     staging: RefCell<Vec<u8>>,
     syncs: Budget,
+    direct_writes: Budget,
+    tails: BlockCache,
 }
 
-impl Default for State {
-    fn default() -> Self {
+impl State {
+    pub fn new(direct_cache_bytes: usize) -> Self {
         let (turn_ends, queued, unwritten_bytes, staging) = Default::default();
-        Self { turn_ends, queued, unwritten_bytes, staging, syncs: Budget::new(SYNCS_AT_ONCE) }
+        Self { turn_ends, queued, unwritten_bytes, staging, syncs: Budget::new(SYNCS_AT_ONCE), direct_writes: Budget::new(DIRECT_WRITES_AT_ONCE), tails: BlockCache::new(direct_cache_bytes) }
     }
 }
 
@@ -80,16 +84,36 @@ impl Shard {
     }
 
     fn write(self: &Rc<Self>, replica: &mut Replica, now_ms: i64) {
+        if !self.resources.storage.is_direct() || !replica.log.has_unwritten() {
+            return self.write_now(replica, None, now_ms);
+        }
+        // Planned only once there is room, so that it takes in all that was appended meanwhile.
+        replica.writing = Writing::Preparing;
+        let (shard, id) = (self.clone(), replica.id);
+        task::spawn(async move {
+            let room = shard.writes.direct_writes.take(1).await;
+            shard.report_to(id, |shard, replica| shard.write_now(replica, Some(room), shardlog_wire::now_ms()));
+        });
+    }
+
+    /// `room` is for one direct write, and the jobs before it.
+    fn write_now(self: &Rc<Self>, replica: &mut Replica, room: Option<Permit>, now_ms: i64) {
         let before = replica.log.written();
         replica.writing = Writing::Idle;
         match replica.log.write(now_ms, &mut self.writes.staging.borrow_mut()) {
             Ok(None) => {}
             Ok(Some(job)) => {
                 replica.writing = Writing::Preparing;
-                task::spawn(self.clone().prepare(replica.id, job));
+                task::spawn(self.clone().prepare(replica.id, job, room));
             }
             Err(error) => self.fail_unwritten(replica, &error),
         }
+        self.note_growth(replica, before);
+        self.settle(replica);
+    }
+
+    #[inline]
+    fn note_growth(self: &Rc<Self>, replica: &mut Replica, before: Mark) {
         let after = replica.log.written();
         if after.bytes > before.bytes {
             let mut counters = self.counters.borrow_mut();
@@ -101,21 +125,35 @@ impl Shard {
             self.note_dirty(replica, after.bytes - before.bytes);
             self.wake_readers(replica, Awaited::Written, after.bytes - before.bytes);
         }
-        self.settle(replica);
     }
 
-    async fn prepare(self: Rc<Self>, id: PartitionId, job: Prepare) {
-        let _descriptor = self.resources.opening_files.take(1).await;
-        let outcome = self.resources.file_pool.run(|| job.run()).await;
+    async fn prepare(self: Rc<Self>, id: PartitionId, job: Prepare, mut room: Option<Permit>) {
+        let (outcome, _descriptor) = match job.only_write() {
+            Some((file, blocks, position)) => {
+                let outcome = job.written(ring::write(file, blocks, position).await);
+                outcome.iter().for_each(|written| written.keep_in(&self.writes.tails));
+                room = None;
+                (outcome, None)
+            }
+            None => {
+                let descriptor = self.resources.opening_files.take(1).await;
+                (self.resources.file_pool.run(|| job.run()).await, Some(descriptor))
+            }
+        };
         self.report_to(id, move |shard, replica| {
-            let (segment, now_ms) = (replica.log.written().segment, now_ms());
+            let (before, now_ms) = (replica.log.written(), now_ms());
             if let Err(error) = replica.log.resume(outcome, now_ms) {
                 shard.fail_unwritten(replica, &error);
             }
-            if replica.log.written().segment != segment {
+            if replica.log.written().segment != before.segment {
                 shard.checkpoints.request(id);
             }
-            shard.write(replica, now_ms);
+            shard.note_growth(replica, before);
+            match room {
+                Some(room) => shard.write_now(replica, Some(room), now_ms),
+                None => shard.write(replica, now_ms),
+            }
+            shard.settle(replica);
         });
     }
 

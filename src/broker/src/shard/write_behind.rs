@@ -61,10 +61,14 @@ fn dirty_bytes(replica: &Replica) -> u64 {
 impl Shard {
     #[inline]
     pub(super) fn note_dirty(self: &Rc<Self>, replica: &mut Replica, bytes: u64) {
-        if !std::mem::replace(&mut replica.backlog.queued, true) {
-            self.write_behind.queue.borrow_mut().push_back(replica.id);
+        if self.resources.storage.is_direct() {
+            replica.backlog.handed_over += bytes;
+        } else {
+            if !std::mem::replace(&mut replica.backlog.queued, true) {
+                self.write_behind.queue.borrow_mut().push_back(replica.id);
+            }
+            self.set_dirty(self.write_behind.dirty_bytes.get() + bytes);
         }
-        self.set_dirty(self.write_behind.dirty_bytes.get() + bytes);
         self.checkpoints.note_written(bytes);
         if replica.log.written().bytes >= replica.backlog.next_reservation {
             self.reserve(replica);

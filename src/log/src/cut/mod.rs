@@ -148,6 +148,7 @@ impl Log {
         (self.start, self.epochs, self.compaction) = (state.start, state.epochs, state.compaction);
         (self.synced, self.synced_name) = (end.offset, Some(end.segment));
         (self.opened, self.torn, self.roll_wanted) = (None, false, false);
+        self.last_block.clear();
         self.changes += 1;
     }
 }

@@ -5,6 +5,8 @@ use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use shardlog_shards::direct::BLOCK_BYTES;
+
 use crate::{Disk, DiskDir, DiskFile, Mapped};
 
 #[derive(Default)]
@@ -33,6 +35,7 @@ struct State {
     calls_left: Option<usize>,
     cold: bool,
     full: bool,
+    direct: bool,
 }
 
 fn apply(names: &mut BTreeMap<PathBuf, usize>, change: &Change) {
@@ -83,6 +86,15 @@ impl FakeDisk {
         self.state().calls_left = calls;
     }
 
+    /// Whether logs that are opened from now on use direct I/O.
+    pub fn set_direct(&self, direct: bool) {
+        self.state().direct = direct;
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.state().direct
+    }
+
     /// Whether no file can be created.
     pub fn set_full(&self, full: bool) {
         self.state().full = full;
@@ -102,7 +114,15 @@ impl FakeDisk {
         }
         state.names = state.synced_names.clone();
         for file in &mut state.files {
-            if !file.bytes.starts_with(&file.synced) {
+            // Direct I/O writes over its padding.
+            let unpadded = file.synced.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            let is_padded = file.synced.len() % BLOCK_BYTES == 0;
+            let agreed = file.bytes.iter().zip(&file.synced).take_while(|(now, then)| now == then).count();
+            if is_padded && (unpadded..file.synced.len()).contains(&agreed) && rng.bool() {
+                let kept = rng.usize(agreed..=file.bytes.len());
+                file.bytes.truncate(kept);
+                file.bytes.resize(kept.max(file.synced.len()), 0);
+            } else if !file.bytes.starts_with(&file.synced) {
                 file.bytes = if rng.bool() { file.synced.clone() } else { file.bytes.clone() };
             } else if rng.u8(..4) > 0 {
                 let kept = rng.usize(file.synced.len()..=file.bytes.len());
@@ -144,7 +164,11 @@ impl Disk for FakeDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(FakeFile(self.clone(), self.state().find(path)?)))
+        Ok(Arc::new(FakeFile(self.clone(), self.state().find(path)?, 1)))
+    }
+
+    fn open_direct(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(FakeFile(self.clone(), self.state().find(path)?, BLOCK_BYTES)))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
@@ -155,7 +179,7 @@ impl Disk for FakeDisk {
         let file = state.files.len();
         state.change(vec![(path.to_owned(), Some(file))])?;
         state.files.push(Contents::default());
-        Ok(Arc::new(FakeFile(self.clone(), file)))
+        Ok(Arc::new(FakeFile(self.clone(), file, 1)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -193,11 +217,19 @@ impl DiskDir for FakeDir {
     }
 }
 
-struct FakeFile(FakeDisk, usize);
+/// With its number, and what its reads and writes must be multiples of.
+struct FakeFile(FakeDisk, usize, usize);
+
+impl FakeFile {
+    fn assert_aligned(&self, memory: &[u8], position: u64) {
+        assert_eq!([memory.as_ptr().addr(), memory.len(), position as usize].map(|it| it % self.2), [0; 3]);
+    }
+}
 
 impl DiskFile for FakeFile {
     /// A write that fails gets most of the way.
     fn write_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
+        parts.iter().for_each(|part| self.assert_aligned(part, position));
         let mut state = self.0.state();
         let (outcome, all) =
             (state.spend_call(), parts.iter().map(|part| &**part).collect::<Vec<_>>().concat());
@@ -209,12 +241,19 @@ impl DiskFile for FakeFile {
     }
 
     fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {
+        self.assert_aligned(into, position);
         let (mut state, start) = (self.0.state(), position as usize);
         state.usage.read_bytes += into.len();
         into.copy_from_slice(
             state.files[self.1].bytes.get(start..start + into.len()).ok_or(io::ErrorKind::UnexpectedEof)?,
         );
         Ok(())
+    }
+
+    fn read_some_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
+        self.assert_aligned(into, position);
+        let len = into.len().min(self.size()?.saturating_sub(position) as usize);
+        Self(self.0.clone(), self.1, 1).read_at(&mut into[..len], position).map(|()| len)
     }
 
     fn read_cached_at(&self, into: &mut [u8], position: u64) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod appending;
 mod cleaning;
 mod crashes;
+mod direct;
 mod fake_disk;
 mod following;
 mod recovering;
@@ -61,12 +62,13 @@ struct Rig {
     log: Log,
     recovery: Recovery,
     now_ms: i64,
+    tails: BlockCache,
 }
 
 fn open(disk: &FakeDisk, index: i32, config: Arc<LogConfig>) -> Result<(Log, Recovery), Error> {
     // So few that eviction and reopening happen all the time.
     let storage =
-        Storage::new(disk.clone(), StorageLimits { open_files: 2, mapped_indexes: 2, producers: 1500 });
+        Storage::new(disk.clone(), StorageLimits { open_files: 2, mapped_indexes: 2, producers: 1500, direct_read_bytes: disk.is_direct().then_some(300_000) });
     let directory = Directory::new(storage, Path::new("/data"), "topic", index);
     if directory.topic_id()?.is_none() {
         directory.create(TopicId::random())?;
@@ -78,7 +80,7 @@ impl Rig {
     fn new(config: LogConfig) -> Self {
         let disk = FakeDisk::default();
         let (log, recovery) = open(&disk, 0, config.into()).unwrap();
-        Self { disk, log, recovery, now_ms: 0 }
+        Self { disk, log, recovery, now_ms: 0, tails: BlockCache::new(50_000) }
     }
 
     /// As after `kill -9`.
@@ -91,6 +93,8 @@ impl Rig {
     /// the machine crashed.
     fn crash(&mut self, rng: &mut fastrand::Rng) -> bool {
         let mut any_power_cut = false;
+        // It may come back in either mode.
+        self.disk.set_direct(rng.bool());
         for calls in [Some(rng.usize(..8)), None] {
             if rng.u8(..3) == 0 {
                 self.disk.cut_power(rng);
@@ -119,7 +123,7 @@ impl Rig {
 
     fn write(&mut self) -> Result<(), Error> {
         while let Some(job) = self.log.write(self.now_ms, &mut Vec::new())? {
-            self.log.resume(job.run(), self.now_ms)?;
+            self.log.resume(job.run().inspect(|done| done.keep_in(&self.tails)), self.now_ms)?;
         }
         Ok(())
     }

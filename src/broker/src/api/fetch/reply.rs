@@ -1,7 +1,7 @@
 //! Turns the shards' parts into a Fetch response.
 
 use shardlog_cluster::PartitionId;
-use shardlog_shards::Outbound;
+use shardlog_shards::{FileRange, MemoryRange, Outbound};
 use shardlog_wire::fetch::{PartitionHead, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::{ErrorCode, Redirect, TopicId};
@@ -59,6 +59,10 @@ pub(super) fn write(
                     apart += range.len;
                     out.push_range(range);
                 }
+                Payload::Memory(range) => {
+                    apart += range.len;
+                    out.push_memory(range);
+                }
             }
             writer.end_partition(&mut out.bytes, &head);
         }
@@ -86,11 +90,12 @@ fn fit(parts: &mut [Part], max_bytes: usize) {
             if is_first { part.len().min(room.max(part.first_batch_bytes)) } else { part.len().min(room) };
         // What a shard granted to its own first part, only the reply's first may keep.
         let overdrawn = !is_first
-            && (part.oversize || matches!(&part.payload, Payload::Range(range) if range.permit.is_none()));
+            && (part.oversize || matches!(&part.payload, Payload::Range(FileRange { permit: None, .. }) | Payload::Memory(MemoryRange { permit: None, .. })));
         match &mut part.payload {
             payload if len < part.first_batch_bytes || overdrawn => *payload = Payload::Bytes(Vec::new()),
             Payload::Bytes(bytes) => bytes.truncate(len),
             Payload::Range(range) => range.len = len,
+            Payload::Memory(range) => range.len = len,
         }
         (room, is_first) = (room.saturating_sub(part.len()), false);
     }
