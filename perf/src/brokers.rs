@@ -36,13 +36,16 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     if !needs_warm_brokers(setup) {
         return Ok(table);
     }
-    if !setup.options.no_floor {
+    let with_floor = !setup.options.no_floor;
+    if with_floor {
         table.add_column("Floor", "Of the floor");
     }
     warm_up(setup, servers)?;
     let (usual, further): (Vec<_>, Vec<_>) = chosen(setup).partition(|it| it.measurement.is_usual());
     for (workloads, row) in [(usual, "memory loaded-MiB"), (further, "memory after-all-MiB")] {
-        workloads.iter().try_for_each(|workload| compare(setup, workload, servers, &mut table))?;
+        workloads
+            .iter()
+            .try_for_each(|workload| compare(setup, workload, servers, with_floor, &mut table))?;
         for (column, server) in servers.iter().enumerate().filter(|_| !workloads.is_empty()) {
             table.record(row, Better::Lower, column, server.meter.peak_resident_mib()?);
         }
@@ -119,7 +122,13 @@ fn warm_up(setup: &Setup, servers: &[Server]) -> Result<()> {
     in_turn(servers, turn).map(drop)
 }
 
-fn compare(setup: &Setup, workload: &Workload, servers: &[Server], table: &mut Table) -> Result<()> {
+pub fn compare(
+    setup: &Setup,
+    workload: &Workload,
+    servers: &[Server],
+    with_floor: bool,
+    table: &mut Table,
+) -> Result<()> {
     let Workload { name, figures, partitions, .. } = *workload;
     eprintln!("{name}, over {partitions} partitions: shardlog bench {}", workload.command(setup));
     let first_rounds = in_turn(servers, |column, server| {
@@ -132,7 +141,7 @@ fn compare(setup: &Setup, workload: &Workload, servers: &[Server], table: &mut T
         Ok(first)
     })?;
     let flow = &first_rounds[0].flow;
-    let mut floor = (!setup.options.no_floor).then(|| workload.prepare_floor(setup, flow)).transpose()?;
+    let mut floor = with_floor.then(|| workload.prepare_floor(setup, flow)).transpose()?;
     for _ in 0..setup.rounds(5) {
         in_turn(servers, |column, server| {
             workload.sample(setup, server).map(|sample| sample.record(table, name, figures, column))

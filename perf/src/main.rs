@@ -6,6 +6,7 @@ mod brokers;
 mod chart;
 mod cluster;
 mod compaction;
+mod direct;
 mod disturbed;
 mod failover;
 mod floor;
@@ -126,6 +127,8 @@ enum Measurement {
     Fsync,
     /// Kafka's ProducerPerformance and ConsumerPerformance as the load
     Java,
+    /// The first workloads again, with log.io.mode=direct
+    Direct,
     /// Latency with and without a cold backlog being drained
     Backlog,
     /// Latency with and without retention deleting
@@ -258,6 +261,7 @@ fn run(options: &Options) -> Result<()> {
             &setup,
             &[
                 (brokers::is_wanted(&setup), brokers::measure),
+                (setup.wants(Measurement::Direct), direct::measure),
                 (disturbed::is_wanted(&setup), disturbed::measure),
                 (setup.wants(Measurement::Sustained), sustained::measure),
                 (setup.wants(Measurement::Producers), producers::measure),

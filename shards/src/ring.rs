@@ -104,12 +104,21 @@ async fn run(file: impl AsFd + 'static, entry: impl FnOnce(Fd) -> squeue::Entry)
 }
 
 /// `entry` may read `memory`, and must name no other.
-async fn run_with(file: impl AsFd + 'static, memory: Bytes, entry: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<usize> {
+async fn run_with(
+    file: impl AsFd + 'static,
+    memory: Bytes,
+    entry: impl FnOnce(Fd) -> squeue::Entry,
+) -> io::Result<usize> {
     let ring = RING.with_borrow(Clone::clone).expect("only a shard has a ring");
     let (done, result) = oneshot::channel();
     let _room = ring.room.take(1).await;
     let entry = entry(Fd(file.as_fd().as_raw_fd()));
-    let key = ring.operations.borrow_mut().insert(Operation { done, _file: Box::new(file), _memory: memory, _room });
+    let key = ring.operations.borrow_mut().insert(Operation {
+        done,
+        _file: Box::new(file),
+        _memory: memory,
+        _room,
+    });
     let entries = [
         // A hard link rings the bell even if the operation fails.
         entry.user_data(key as u64).flags(squeue::Flags::IO_HARDLINK),
@@ -134,7 +143,8 @@ pub async fn write(file: impl AsFd + Clone + 'static, mut bytes: Bytes, mut posi
     while !bytes.is_empty() {
         let (start, len) = (bytes.as_ptr(), bytes.len().min(1 << 30) as u32);
         // A write that extends its file would only be tried here first, and then handed to a worker.
-        let write = |fd| opcode::Write::new(fd, start, len).offset(position).build().flags(squeue::Flags::ASYNC);
+        let write =
+            |fd| opcode::Write::new(fd, start, len).offset(position).build().flags(squeue::Flags::ASYNC);
         match run_with(file.clone(), bytes.clone(), write).await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             count => (bytes, position) = (bytes.slice(count..), position + count as u64),

@@ -26,7 +26,8 @@ impl Scratch {
     /// An empty log, for batches of this many records.
     fn new(records: usize) -> Scratch {
         let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let limits = StorageLimits { open_files: 16, mapped_indexes: 16, direct_read_bytes: None, producers: 16 };
+        let limits =
+            StorageLimits { open_files: 16, mapped_indexes: 16, direct_read_bytes: None, producers: 16 };
         let directory = Directory::new(Storage::new(LocalDisk, limits), dir.path(), "topic", 0);
         directory.create(TopicId::random()).unwrap();
         let (log, _) = Log::open(directory, Arc::new(LogConfig::default()), NOW_MS).unwrap();

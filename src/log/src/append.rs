@@ -78,11 +78,17 @@ impl Log {
                 _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
                 _ if self.gaps == Gaps::Queued => (active.files.clone(), Step::MarkGaps),
                 _ if count == 0 => {
-                    let padded = (!self.last_block.is_empty()).then(|| (active.files.clone(), active.summary.size));
-                    (SegmentFiles::new(&self.directory, active.summary.end), Step::Roll { is_first_name_durable, padded })
+                    let padded =
+                        (!self.last_block.is_empty()).then(|| (active.files.clone(), active.summary.size));
+                    (
+                        SegmentFiles::new(&self.directory, active.summary.end),
+                        Step::Roll { is_first_name_durable, padded },
+                    )
                 }
                 Err(_) => (active.files.clone(), Step::Open),
-                Ok(file) if self.directory.storage.is_direct() => (active.files.clone(), self.direct_step(file, count)),
+                Ok(file) if self.directory.storage.is_direct() => {
+                    (active.files.clone(), self.direct_step(file, count))
+                }
                 Ok(file) => {
                     self.write_batches(&*file, count, now_ms, staging)?;
                     opened = Some(file);
@@ -194,7 +200,8 @@ impl Log {
         now_ms: i64,
         staging: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        if let Err(error) = write_gathered(file, &self.pending[..count], self.active().summary.size, staging) {
+        if let Err(error) = write_gathered(file, &self.pending[..count], self.active().summary.size, staging)
+        {
             self.abandon();
             self.torn = true;
             return Err(error).with("write", || self.active().files.path(LOG));

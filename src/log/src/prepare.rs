@@ -23,7 +23,10 @@ pub(crate) enum Step {
     Trim(u64),
     MarkGaps,
     /// With the segment that ends, and its size, if that may be padded.
-    Roll { is_first_name_durable: bool, padded: Option<(Arc<SegmentFiles>, u64)> },
+    Roll {
+        is_first_name_durable: bool,
+        padded: Option<(Arc<SegmentFiles>, u64)>,
+    },
     /// Of a file of this size. It is read into the second field.
     ReadLastBlock(u64, Vec<u8>),
     Write(direct::Write),
@@ -65,7 +68,10 @@ impl Prepare {
                 file
             }
             Step::Write(write) => {
-                write.file.write_at(&mut [IoSlice::new(&write.blocks)], write.position).with("write", path)?;
+                write
+                    .file
+                    .write_at(&mut [IoSlice::new(&write.blocks)], write.position)
+                    .with("write", path)?;
                 write.file.clone()
             }
         };

@@ -112,14 +112,7 @@ impl Read {
             }
             false => (Origin::Buffered(self.files.file(wait)?), limits.max_bytes),
         };
-        let mut window = Window {
-            read: self,
-            origin,
-            wait,
-            position: 0,
-            bytes: Vec::new(),
-            reads: 0,
-        };
+        let mut window = Window { read: self, origin, wait, position: 0, bytes: Vec::new(), reads: 0 };
         let mut position = match &self.start {
             Start::At(position) => *position,
             Start::Indexed(index) => index.position(self.offset, wait)?,

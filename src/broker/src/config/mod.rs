@@ -149,7 +149,8 @@ impl Config {
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),
-            direct_cache_bytes: (source.text("log.io.mode") == Some("direct")).then(|| source.number("log.io.cache.bytes")),
+            direct_cache_bytes: (source.text("log.io.mode") == Some("direct"))
+                .then(|| source.number("log.io.cache.bytes")),
             socket_listen_backlog: source.number("socket.listen.backlog.size"),
             socket_request_max_bytes: source.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: source.positive("socket.send.buffer.bytes"),

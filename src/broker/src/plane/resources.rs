@@ -93,7 +93,11 @@ impl Resources {
         else {
             return Err(PlaneError::Descriptors { found, shards, needed: fixed + FEWEST_SHARED_DESCRIPTORS });
         };
-        if let Some(dir) = config.log_dirs.iter().find(|dir| config.direct_cache_bytes.is_some() && direct::is_refused_in(dir)) {
+        if let Some(dir) = config
+            .log_dirs
+            .iter()
+            .find(|dir| config.direct_cache_bytes.is_some() && direct::is_refused_in(dir))
+        {
             return Err(PlaneError::NoDirectIo(dir.clone()));
         }
         let (open_files, ranges) = (shared / 2, shared / 8);
@@ -104,7 +108,12 @@ impl Resources {
         Ok(Self {
             storage: Storage::new(
                 LocalDisk,
-                StorageLimits { open_files, mapped_indexes: MAPPED_INDEXES, producers: PRODUCERS, direct_read_bytes: config.direct_cache_bytes },
+                StorageLimits {
+                    open_files,
+                    mapped_indexes: MAPPED_INDEXES,
+                    producers: PRODUCERS,
+                    direct_read_bytes: config.direct_cache_bytes,
+                },
             ),
             pools: Pools::new(&config.balancing.reserved, shards)?,
             stillness: Default::default(),

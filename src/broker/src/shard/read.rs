@@ -50,6 +50,18 @@ pub(crate) struct Query {
     pub max_bytes: usize,
     /// Wait until this much is available, or something has gone wrong.
     pub min_bytes: u64,
+    /// When these wants were last read, if that found nothing.
+    pub empty_at: Option<Moment>,
+}
+
+/// Counts the changes to a shard's replicas that a reader may care about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Moment(u64);
+
+pub(crate) struct Answer {
+    /// One for each want, in order.
+    pub parts: Vec<Part>,
+    pub at: Moment,
 }
 
 #[derive(Debug)]
@@ -115,11 +127,18 @@ pub(super) struct State {
     held_bytes: Budget,
     reads_ahead: Budget,
     watches: RefCell<Slab<Rc<Watch>>>,
+    now: Cell<Moment>,
 }
 
 impl State {
     pub fn new(ranges: usize) -> Self {
-        Self { ranges: Budget::new(ranges), held_bytes: Budget::new(HELD_BYTES), reads_ahead: Budget::new(READS_AHEAD_AT_ONCE), watches: RefCell::default() }
+        Self {
+            ranges: Budget::new(ranges),
+            held_bytes: Budget::new(HELD_BYTES),
+            reads_ahead: Budget::new(READS_AHEAD_AT_ONCE),
+            watches: RefCell::default(),
+            now: Cell::default(),
+        }
     }
 
     pub fn waiting(&self) -> usize {
@@ -201,7 +220,8 @@ impl Room {
                 let permit = self.held_bytes.try_take(bytes.held_bytes);
                 if permit.is_some() || self.is_empty {
                     // Likewise, but as a copy, which holds no more than it sends.
-                    let pieces = if permit.is_some() { bytes.pieces } else { vec![bytes.pieces.concat().into()] };
+                    let pieces =
+                        if permit.is_some() { bytes.pieces } else { vec![bytes.pieces.concat().into()] };
                     part.payload = Payload::Memory(MemoryRange { pieces, len, permit });
                     self.ahead.extend(ahead);
                 }
@@ -214,24 +234,28 @@ impl Room {
 }
 
 impl Shard {
-    /// One part for each want, in order. Cancelling leaves nothing behind.
-    pub async fn fetch(&self, query: &Query) -> Vec<Part> {
+    /// `None` if the query does not wait, and nothing has changed since it found nothing. Cancelling leaves
+    /// nothing behind.
+    pub async fn fetch(&self, query: &Query) -> Option<Answer> {
         self.arrival(|id| query.wants.iter().any(|want| want.id == id)).await;
+        let is_empty = query.empty_at == Some(self.reads.now.get());
         if query.min_bytes > 0 {
             // Before the read, which may wait: no commit must slip in between the two.
-            let watching = self.watch(query);
-            let parts = self.read(query).await;
-            let Some(missing) =
-                query.min_bytes.checked_sub(Part::total_available(&parts)).filter(|&bytes| bytes > 0)
-            else {
-                return parts;
-            };
-            drop(parts);
+            let (watching, mut missing) = (self.watch(query), query.min_bytes);
+            if !is_empty {
+                let answer = self.read(query).await;
+                missing = missing.saturating_sub(Part::total_available(&answer.parts));
+                if missing == 0 {
+                    return Some(answer);
+                }
+            }
             while watching.watch.gained_bytes.get() < missing {
                 watching.watch.grew.wait().await;
             }
+        } else if is_empty {
+            return None;
         }
-        self.read(query).await
+        Some(self.read(query).await)
     }
 
     fn watch<'a>(&'a self, Query { reader, wants, .. }: &'a Query) -> Watching<'a> {
@@ -255,6 +279,7 @@ impl Shard {
 
     #[inline]
     pub(super) fn wake_readers(&self, replica: &Replica, what: Awaited, gained_bytes: u64) {
+        self.reads.now.update(|Moment(count)| Moment(count + 1));
         for &key in &replica.watchers {
             let watch = &self.reads.watches.borrow()[key];
             if watch.awaited == what || [watch.awaited, what].contains(&Awaited::Anything) {
@@ -264,10 +289,11 @@ impl Shard {
         }
     }
 
-    async fn read(&self, query: &Query) -> Vec<Part> {
+    async fn read(&self, query: &Query) -> Answer {
         loop {
+            let at = self.reads.now.get();
             match self.try_read(query).await {
-                Some(parts) => return parts,
+                Some(parts) => return Answer { parts, at },
                 None => Self::let_swap_finish().await,
             }
         }

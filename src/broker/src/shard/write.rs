@@ -42,7 +42,15 @@ pub(super) struct State {
 impl State {
     pub fn new(direct_cache_bytes: usize) -> Self {
         let (turn_ends, queued, unwritten_bytes, staging) = Default::default();
-        Self { turn_ends, queued, unwritten_bytes, staging, syncs: Budget::new(SYNCS_AT_ONCE), direct_writes: Budget::new(DIRECT_WRITES_AT_ONCE), tails: BlockCache::new(direct_cache_bytes) }
+        Self {
+            turn_ends,
+            queued,
+            unwritten_bytes,
+            staging,
+            syncs: Budget::new(SYNCS_AT_ONCE),
+            direct_writes: Budget::new(DIRECT_WRITES_AT_ONCE),
+            tails: BlockCache::new(direct_cache_bytes),
+        }
     }
 }
 
@@ -92,7 +100,9 @@ impl Shard {
         let (shard, id) = (self.clone(), replica.id);
         task::spawn(async move {
             let room = shard.writes.direct_writes.take(1).await;
-            shard.report_to(id, |shard, replica| shard.write_now(replica, Some(room), shardlog_wire::now_ms()));
+            shard.report_to(id, |shard, replica| {
+                shard.write_now(replica, Some(room), shardlog_wire::now_ms())
+            });
         });
     }
 

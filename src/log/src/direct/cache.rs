@@ -34,7 +34,8 @@ impl Extents {
     pub(super) fn around(&self, position: u64) -> Option<(u64, Bytes)> {
         let held = locked(&self.held);
         let mut nearest = held.range(..=position).rev().take(2);
-        let (&start, (bytes, _)) = nearest.find(|(start, (bytes, _))| position < **start + bytes.len() as u64)?;
+        let (&start, (bytes, _)) =
+            nearest.find(|(start, (bytes, _))| position < **start + bytes.len() as u64)?;
         Some((start, bytes.clone()))
     }
 }
@@ -48,7 +49,11 @@ pub struct BlockCache {
 
 impl BlockCache {
     pub fn new(bytes: usize) -> Self {
-        Self { room: Budget::new(bytes), most_stretches: bytes / footprint(0), oldest_first: Mutex::default() }
+        Self {
+            room: Budget::new(bytes),
+            most_stretches: bytes / footprint(0),
+            oldest_first: Mutex::default(),
+        }
     }
 
     pub(crate) fn keep(&self, files: &Arc<SegmentFiles>, position: u64, bytes: Bytes) {

@@ -42,7 +42,10 @@ fn recovery_takes_padding_for_no_fault_in_any_segment() {
     rig.checkpoint().unwrap();
     rig.fill(50);
     // As if no trim had been durable.
-    rig.disk.paths(".log").iter().for_each(|path| rig.disk.tamper(path, |bytes| bytes.resize(BLOCK_BYTES, 0)));
+    rig.disk
+        .paths(".log")
+        .iter()
+        .for_each(|path| rig.disk.tamper(path, |bytes| bytes.resize(BLOCK_BYTES, 0)));
     rig.reopen().unwrap();
     assert_eq!(rig.recovery.cut_bytes, 0);
     rig.fill(1);

@@ -67,8 +67,15 @@ struct Rig {
 
 fn open(disk: &FakeDisk, index: i32, config: Arc<LogConfig>) -> Result<(Log, Recovery), Error> {
     // So few that eviction and reopening happen all the time.
-    let storage =
-        Storage::new(disk.clone(), StorageLimits { open_files: 2, mapped_indexes: 2, producers: 1500, direct_read_bytes: disk.is_direct().then_some(300_000) });
+    let storage = Storage::new(
+        disk.clone(),
+        StorageLimits {
+            open_files: 2,
+            mapped_indexes: 2,
+            producers: 1500,
+            direct_read_bytes: disk.is_direct().then_some(300_000),
+        },
+    );
     let directory = Directory::new(storage, Path::new("/data"), "topic", index);
     if directory.topic_id()?.is_none() {
         directory.create(TopicId::random())?;

@@ -28,7 +28,7 @@ use shardlog_wire::{BrokerId, ErrorCode, Malformed, guard};
 
 use super::Context;
 use crate::plane::{Route, View};
-use crate::shard::{Follower, Part, Query, Reader, Shard, Want};
+use crate::shard::{Answer, Follower, Part, Query, Reader, Shard, Want};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -73,12 +73,12 @@ pub(crate) async fn handle(
         let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
         let answers = gather(&cx.shard, &queries, min_bytes, deadline, &mut is_news, &mut hung_up).await;
         // By now this shard's view says where it went.
-        if !answers.iter().flatten().any(Part::has_moved) {
+        if !parts_of(&answers).any(Part::has_moved) {
             break (queries, answers, failed);
         }
     };
     cx.shard.note_crossing(queries.keys().any(|&owner| owner != cx.shard.id()));
-    for ((&owner, query), answer) in queries.iter().zip(answers) {
+    for ((&owner, query), Answer { parts: answer, .. }) in queries.iter().zip(answers) {
         if let Some((largest, _)) = query.wants.iter().zip(&answer).max_by_key(|(_, part)| part.len()) {
             affinity.record(largest.id, owner, answer.iter().map(Part::len).sum());
         }
@@ -128,6 +128,7 @@ fn route<'a>(
                     wants: Vec::new(),
                     max_bytes,
                     min_bytes: 0,
+                    empty_at: None,
                 });
                 query.wants.push(Want {
                     slot,
@@ -162,40 +163,43 @@ async fn gather(
     deadline: Instant,
     is_news: &mut bool,
     hung_up: impl Future<Output = ()>,
-) -> Vec<Vec<Part>> {
+) -> Vec<Answer> {
     let mut hung_up = std::pin::pin!(hung_up);
+    // Those that found nothing are kept through a wait, and stand if nothing has changed.
+    let mut empty = Vec::<Answer>::new();
     loop {
-        let asks = queries
-            .iter()
-            .map(|(&owner, query)| ask(shard, owner, Query { is_news: *is_news, ..query.clone() }));
-        let mut answers = join_all(asks).await;
-        *is_news &= answers.iter().flatten().any(Part::has_moved);
-        let available = Part::total_available(answers.iter().flatten());
+        let asks = queries.iter().enumerate().map(|(index, (&owner, query))| {
+            let empty_at = empty.get(index).map(|answer| answer.at);
+            ask(shard, owner, Query { is_news: *is_news, empty_at, ..query.clone() })
+        });
+        let (fresh, mut kept) = (join_all(asks).await, empty.drain(..));
+        let answers: Vec<_> = fresh.into_iter().filter_map(|fresh| fresh.or(kept.next())).collect();
+        drop(kept);
+        *is_news &= parts_of(&answers).any(Part::has_moved);
+        let available = Part::total_available(parts_of(&answers));
         if available >= min_bytes || Instant::now() >= deadline {
             return answers;
         }
         // The sum cannot reach the minimum before one of the shards has gained its share.
         let share = (min_bytes - available).div_ceil(queries.len() as u64);
-        let watches = queries.iter().zip(&answers).map(|((&owner, query), parts)| {
-            Box::pin(ask(
-                shard,
-                owner,
-                Query { min_bytes: Part::total_available(parts) + share, ..query.clone() },
-            ))
+        let watches = queries.iter().zip(&answers).map(|((&owner, query), Answer { parts, at })| {
+            let (min_bytes, empty_at) =
+                (Part::total_available(parts) + share, (available == 0).then_some(*at));
+            Box::pin(ask(shard, owner, Query { min_bytes, empty_at, ..query.clone() }))
         });
         let first = select_all(watches);
-        if available > 0 {
-            // They hold memory and files, and the wait may be long.
-            answers.clear();
-        }
+        // Others hold memory and files, and the wait may be long.
+        empty = Some(answers).filter(|_| available == 0).unwrap_or_default();
         let given_up = async {
             hung_up.as_mut().await;
             None
         };
         match future::or(task::until(deadline, first), given_up).await {
-            Some((parts, which, _)) if available == 0 && Part::total_available(&parts) >= min_bytes => {
-                answers[which] = parts;
-                return answers;
+            Some((Some(answer), which, _))
+                if available == 0 && Part::total_available(&answer.parts) >= min_bytes =>
+            {
+                empty[which] = answer;
+                return empty;
             }
             Some(_) => {}
             None => min_bytes = 0,
@@ -203,8 +207,12 @@ async fn gather(
     }
 }
 
+fn parts_of(answers: &[Answer]) -> impl Iterator<Item = &Part> {
+    answers.iter().flat_map(|answer| &answer.parts)
+}
+
 /// Dropping the future ends the shard's wait.
-fn ask(shard: &Rc<Shard>, owner: ShardId, query: Query) -> impl Future<Output = Vec<Part>> + use<> {
+fn ask(shard: &Rc<Shard>, owner: ShardId, query: Query) -> impl Future<Output = Option<Answer>> + use<> {
     let fetch = |shard: Rc<Shard>| async move { shard.fetch(&query).await };
     if owner == shard.id() {
         Either::Left(fetch(shard.clone()))

@@ -90,7 +90,12 @@ fn fit(parts: &mut [Part], max_bytes: usize) {
             if is_first { part.len().min(room.max(part.first_batch_bytes)) } else { part.len().min(room) };
         // What a shard granted to its own first part, only the reply's first may keep.
         let overdrawn = !is_first
-            && (part.oversize || matches!(&part.payload, Payload::Range(FileRange { permit: None, .. }) | Payload::Memory(MemoryRange { permit: None, .. })));
+            && (part.oversize
+                || matches!(
+                    &part.payload,
+                    Payload::Range(FileRange { permit: None, .. })
+                        | Payload::Memory(MemoryRange { permit: None, .. })
+                ));
         match &mut part.payload {
             payload if len < part.first_batch_bytes || overdrawn => *payload = Payload::Bytes(Vec::new()),
             Payload::Bytes(bytes) => bytes.truncate(len),
