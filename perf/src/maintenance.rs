@@ -66,7 +66,7 @@ fn fill(setup: &Setup, server: &Server, seconds: f64) -> Result<Instant> {
 
     // Slow enough for any build, and fast enough to fill several segments.
     let (large, keyed) = (setup.count(150_000).max(20_000), setup.count(500_000).max(100_000));
-    let large = format!("produce --record-size 1000 --rate {large} --duration {seconds}");
+    let large = format!("produce --record-size 1000 --rate {large} --sleep --duration {seconds}");
     let keyed = format!("client-produce --keys {} --rate {keyed} --duration {seconds}", keyed / 5);
     let began = Instant::now();
     thread::scope(|scope| {

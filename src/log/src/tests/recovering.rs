@@ -117,7 +117,7 @@ fn many_logs_checkpointed_together_survive_a_power_cut() {
     let disk = FakeDisk::default();
     let rig = |index| {
         let (log, recovery) = open(&disk, index, small_segments().into()).unwrap();
-        Rig { disk: disk.clone(), log, recovery, now_ms: 0 }
+        Rig { disk: disk.clone(), log, recovery, now_ms: 0, tails: BlockCache::new(0) }
     };
     let mut rigs: Vec<_> = (0..40).map(rig).collect();
     rigs.iter_mut().for_each(|rig| rig.fill(30));
