@@ -107,7 +107,7 @@ fn backlog(connection: &mut Connection) -> (Topic, Vec<String>) {
 
 #[test]
 fn records_that_left_the_page_cache_are_read_from_disk() {
-    let mut broker = Broker::start();
+    let mut broker = Broker::start_with(&[("log.io.cache.bytes", "2000000")]);
     let (topic, values) = backlog(&mut broker.connect());
     for step in [|_: &mut Broker| (), Broker::restart] {
         step(&mut broker);
@@ -133,12 +133,13 @@ fn a_consumer_that_stops_reading_stalls_no_one_and_loses_nothing() {
     let mut request = request::fetch(&topic, [(0, 0)]);
     request.topics[0].partitions[0].partition_max_bytes = 5_000_000;
     // Far more than the sockets' buffers hold.
-    let pending: Vec<_> = (0..8).map(|_| stalled.send(&request)).collect();
+    let (fetches, batches) = if broker.is_direct() { (40, 10) } else { (8, 49) };
+    let pending: Vec<_> = (0..fetches).map(|_| stalled.send(&request)).collect();
 
     assert!(other.read_values(&topic, 0) == values);
     assert_eq!(other.append(&topic, 0, &Batch::of(["more"])), 240);
     for pending in pending {
-        assert_eq!(offsets(&stalled.receive(pending)), [Vec::from_iter(0..49)]);
+        assert_eq!(offsets(&stalled.receive(pending)), [Vec::from_iter(0..batches)]);
     }
 }
 

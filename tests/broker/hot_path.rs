@@ -39,8 +39,12 @@ struct Counted {
 
 impl Counted {
     fn start(shards: usize) -> Counted {
+        Self::start_in("buffered", shards)
+    }
+
+    fn start_in(io_mode: &str, shards: usize) -> Counted {
         let mut broker = Broker::stopped();
-        broker.set("shard.count", shards);
+        broker.set("shard.count", shards).set("log.io.mode", io_mode);
         let [source, library, counts] = ["count.c", "count.so", "counts"].map(|name| broker.dir().join(name));
         fs::write(&source, include_str!("hot_path.c")).unwrap();
         fs::write(&counts, [0; 16]).unwrap();
@@ -153,6 +157,16 @@ fn pipelined_small_requests_share_allocations_and_system_calls() {
     // Half of them cross to the other shard.
     let budget = Cost { allocations: 0.95, allocated_bytes: 800.0, system_calls: 0.9 };
     check("one of 64 small requests, on two shards", Counted::start(2).produce(64, 100), budget);
+}
+
+#[test]
+fn with_direct_io_they_share_their_writes_too() {
+    let budget = Cost { allocations: 0.95, allocated_bytes: 1_600.0, system_calls: 0.7 };
+    check(
+        "one of 64 small requests, with direct I/O",
+        Counted::start_in("direct", 1).produce(64, 100),
+        budget,
+    );
 }
 
 #[test]

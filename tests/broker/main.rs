@@ -6,6 +6,7 @@ mod balancing;
 mod bench;
 mod compaction;
 mod configs;
+mod direct;
 mod fetch;
 mod fetch_sessions;
 mod flushing;

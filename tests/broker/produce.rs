@@ -27,7 +27,7 @@ fn a_batch_is_stored_as_sent_but_for_its_offset_and_epoch() {
     }
 
     assert_eq!(connection.fetch(&topic, 0, 0).records.unwrap(), expected);
-    assert_eq!(std::fs::read(&broker.partition_files("events", 0, "log")[0]).unwrap(), expected);
+    assert_eq!(broker.log_bytes("events", 0), expected);
 }
 
 #[test]

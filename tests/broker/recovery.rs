@@ -118,7 +118,7 @@ fn a_producer_may_resend_the_batch_that_was_torn() {
     batches.iter().for_each(|batch| _ = connection.append(&topic, 0, batch));
     broker.kill();
     let segment = OpenOptions::new().write(true).open(last_segment(&broker, &topic)).unwrap();
-    segment.set_len(segment.metadata().unwrap().len() - 1).unwrap();
+    segment.set_len(broker.log_bytes("events", 0).len() as u64 - 1).unwrap();
 
     broker.launch();
     let mut connection = broker.connect();

@@ -27,8 +27,7 @@ fn a_segment_rolls_before_it_would_exceed_segment_bytes() {
     }
     assert_eq!(base_offsets(&broker, "events"), [0, 20, 40]);
 
-    let files = broker.partition_files("events", 0, "log");
-    let on_disk: Vec<_> = files.iter().flat_map(|file| Batch::decode_all(&fs::read(file).unwrap())).collect();
+    let on_disk = Batch::decode_all(&broker.log_bytes("events", 0));
     assert!(connection.read_batches(&topic, 0) == on_disk);
     assert!(on_disk.iter().map(|batch| batch.base_offset).eq((0..50).step_by(2)));
 }

@@ -74,6 +74,10 @@ fn dump_log_segments_reads_and_verifies_segments_and_indexes() {
         dumped.success()
     };
 
+    if broker.is_direct() {
+        // The tool rejects the padding of an active segment.
+        broker.restart();
+    }
     let logs = dump(&broker, &["log"], "--deep-iteration");
     assert_eq!(logs.matches("isvalid: true").count(), 600);
     assert_eq!(logs.lines().filter(|line| line.starts_with("| offset: ")).count(), 1_200);

@@ -282,6 +282,7 @@ impl Log {
         self.changes += 1;
         let Some(fault) = fault else { return Ok(false) };
         if cut_padding(&segment.files, sound, size)? {
+            recovery.scanned_bytes -= size - sound;
             return Ok(false);
         }
 
