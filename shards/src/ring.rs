@@ -98,6 +98,19 @@ fn enter(ring: &IoUring, completions: usize) -> io::Result<()> {
     }
 }
 
+/// Entries cannot be taken back. One that was reported as failed, and ran later, could write over newer records.
+fn submit(ring: &mut IoUring) {
+    let mut failures = 0;
+    while !ring.submission().is_empty() {
+        if let Err(error) = enter(ring, 0) {
+            failures += 1;
+            // The kernel is short of memory, which passes or else ends the process.
+            assert!(failures < 1000, "the shard's file ring takes no more work: {error}");
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+}
+
 /// `entry` must name no memory.
 async fn run(file: impl AsFd + 'static, entry: impl FnOnce(Fd) -> squeue::Entry) -> io::Result<()> {
     run_with(file, Bytes::new(), entry).await.map(drop)
@@ -129,7 +142,7 @@ async fn run_with(
         // SAFETY: the entries only read memory, and it and their descriptors stay valid: the file
         // and its bytes in `operations` until it is reaped, the bell and its byte as long as the thread.
         unsafe { ring.submission().push_multiple(&entries) }.expect("a permit stands for two entries");
-        enter(&ring, 0)?;
+        submit(&mut ring);
     }
     match result.await.expect("the ring outlives its operations") {
         count @ 0.. => Ok(count as usize),

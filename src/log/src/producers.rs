@@ -199,18 +199,18 @@ impl Producers {
         }
     }
 
-    /// The queue has been written. One fetch may have brought a follower thousands of a producer's
+    /// Some or all of the queue has been written. One fetch may have brought a follower thousands of a producer's
     /// batches, and no later one need come to push them out.
     #[inline]
     pub fn shorten_lists(&mut self, committed: Offset, written: Offset) {
-        while let Some(id) = self.long.pop() {
-            if let Some(state) = self.by_id.get_mut(&id) {
-                let last = state.batches.pop();
-                state.forget_answered(committed, written);
-                state.batches.extend(last);
-                state.batches.shrink_to(LONG_LIST);
-            }
-        }
+        self.long.retain(|id| {
+            let Some(state) = self.by_id.get_mut(id) else { return false };
+            let last = state.batches.pop();
+            state.forget_answered(committed, written);
+            state.batches.extend(last);
+            state.batches.shrink_to(LONG_LIST);
+            state.batches.len() >= LONG_LIST && last.is_some_and(|last| last.base_offset >= written)
+        });
     }
 
     /// Clients can invent producer ids, so past the limit the eighth that is longest silent goes.

@@ -207,6 +207,12 @@ impl Log {
             let size = sizes.log.unwrap_or(0);
             match self.segments.last_mut() {
                 Some(previous) if previous.summary.base == base => {}
+                // A roll failed after making it, and the segment before went on.
+                Some(previous) if size == 0 && previous.summary.end > base => {
+                    remove_segment(&self.directory, base)?;
+                    removed = true;
+                    continue;
+                }
                 // Each segment starts where the one before ended. If not, that one lost its tail.
                 Some(previous)
                     if cut

@@ -152,8 +152,12 @@ impl Shard {
             }
             task::sleep(Duration::from_millis(TICK_MS.into())).await;
             state.tick.update(|tick| tick + 1);
-            let is_late = |waiter: &Waiter| waiter.gives_up_at.is_some_and(|tick| tick <= state.tick.get());
             let sweep = |replica: &mut Replica| {
+                // One that is not yet written holds memory, which only its ticket accounts for.
+                let written = replica.log.written().offset;
+                let is_late = |waiter: &Waiter| {
+                    waiter.end <= written && waiter.gives_up_at.is_some_and(|tick| tick <= state.tick.get())
+                };
                 self.fail_waiters(replica, ErrorCode::RequestTimedOut, is_late);
                 self.acknowledge(replica);
                 replica.waiters.is_timed = !replica.waiters.for_isr.is_empty();

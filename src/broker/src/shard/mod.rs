@@ -35,7 +35,7 @@ use links::{Outcome, Ticket};
 pub(crate) use moving::MOVED;
 pub(crate) use questions::{Addressed, Asked};
 use read::Awaited;
-pub(crate) use read::{Answer, Part, Payload, Query, Want};
+pub(crate) use read::{Answer, Moment, Part, Payload, Query, Want};
 pub(crate) use readers::{Follower, Reader};
 pub(crate) use replica::Replica;
 use shardlog_cluster::PartitionId;

@@ -98,3 +98,12 @@ fn a_failed_write_is_forgotten_and_what_shared_its_block_is_kept() {
     rig.reopen().unwrap();
     assert_eq!(Vec::from_iter(rig.entries().into_iter().map(|(_, key, _)| key)), ["0", "1", "2", "3", "4"]);
 }
+
+#[test]
+fn the_empty_segment_of_a_failed_roll_costs_no_later_one() {
+    let mut rig = direct(small_segments());
+    rig.fill(100);
+    rig.disk.create(&rig.log.directory().file(Offset(5), "log")).unwrap();
+    rig.reopen().unwrap();
+    assert_eq!(rig.offsets(), Vec::from_iter(0..100));
+}

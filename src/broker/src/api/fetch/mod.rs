@@ -4,6 +4,7 @@
 //! Each shard that owns some of the partitions reads them as if the reply were its alone; the
 //! connection's shard then cuts the parts to the reply's limit, in the order asked for.
 
+mod idle;
 mod reply;
 mod session;
 
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_lite::future;
 use futures_util::future::{Either, join_all, select_all};
+use idle::Idle;
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
 use shardlog_cluster::{PartitionId, Revision};
@@ -46,7 +48,8 @@ pub(crate) async fn handle(
         return Err(super::unsupported(head));
     }
     let request: FetchRequest = guard::decode(message, head.version)?;
-    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
+    let now = Instant::now();
+    let deadline = now + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes);
     let min_bytes = (request.min_bytes.max(0) as u64).min(max_bytes.max(1) as u64);
     let read_committed = request.isolation_level == 1;
@@ -58,6 +61,14 @@ pub(crate) async fn handle(
             "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
         ));
     }
+    let is_repeat =
+        request.session_epoch > 0 && request.topics.is_empty() && request.forgotten_topics_data.is_empty();
+    let idle = sessions
+        .idle
+        .take()
+        .filter(|_| is_follower && is_repeat)
+        .and_then(|idle| idle.resume(&cx.shard, now));
+    let (since, mut empty) = idle.unwrap_or(((now, cx.shard.view().serial), Vec::new()));
     let mut round = match sessions.begin(request, head.version, is_follower, &cx.shard.resources) {
         Ok(round) => round,
         Err(code) => {
@@ -71,12 +82,23 @@ pub(crate) async fn handle(
     let (queries, answers, mut parts) = loop {
         let (queries, failed) = route(&cx.shard.view(), round.partitions(), &reader, max_bytes);
         let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
-        let answers = gather(&cx.shard, &queries, min_bytes, deadline, &mut is_news, &mut hung_up).await;
+        let answers = gather(
+            &cx.shard,
+            &queries,
+            std::mem::take(&mut empty),
+            min_bytes,
+            deadline,
+            &mut is_news,
+            &mut hung_up,
+        )
+        .await;
         // By now this shard's view says where it went.
         if !parts_of(&answers).any(Part::has_moved) {
             break (queries, answers, failed);
         }
     };
+    let may_idle = is_follower && parts.is_empty() && round.session_id() != 0;
+    let idle = may_idle.then(|| Idle::after(&answers, since)).flatten();
     cx.shard.note_crossing(queries.keys().any(|&owner| owner != cx.shard.id()));
     for ((&owner, query), Answer { parts: answer, .. }) in queries.iter().zip(answers) {
         if let Some((largest, _)) = query.wants.iter().zip(&answer).max_by_key(|(_, part)| part.len()) {
@@ -86,6 +108,7 @@ pub(crate) async fn handle(
     }
     parts.sort_unstable_by_key(|part| part.slot);
     reply::write(cx, out, head, &mut round, parts, max_bytes, read_committed);
+    sessions.idle = idle;
     Ok(())
 }
 
@@ -155,18 +178,18 @@ fn resolve<'a>(view: &'a View, topic: &TopicKey) -> Result<&'a Arc<Route>, Error
 }
 
 /// Each shard's parts, once they come to `min_bytes` together or the wait is over. `is_news` holds until
-/// every partition's owner has seen the request.
+/// every partition's owner has seen the request. `empty` has earlier answers that found nothing, which stand if
+/// nothing has changed.
 async fn gather(
     shard: &Rc<Shard>,
     queries: &BTreeMap<ShardId, Query>,
+    mut empty: Vec<Answer>,
     mut min_bytes: u64,
     deadline: Instant,
     is_news: &mut bool,
     hung_up: impl Future<Output = ()>,
 ) -> Vec<Answer> {
     let mut hung_up = std::pin::pin!(hung_up);
-    // Those that found nothing are kept through a wait, and stand if nothing has changed.
-    let mut empty = Vec::<Answer>::new();
     loop {
         let asks = queries.iter().enumerate().map(|(index, (&owner, query))| {
             let empty_at = empty.get(index).map(|answer| answer.at);

@@ -10,7 +10,7 @@ use super::session::{Round, TopicKey};
 use crate::api::Context;
 use crate::shard::{Part, Payload};
 
-/// `parts` has one for each of the round's partitions, in order.
+/// `parts` is in the round's order. In a session it may leave out partitions that have no news.
 pub(super) fn write(
     cx: &Context,
     out: &mut Outbound,

@@ -12,6 +12,7 @@ use shardlog_wire::fetch::{Bounds, FIRST_WITH_TOPIC_IDS};
 use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
+use super::idle::Idle;
 use crate::plane::{MAX_NAME_BYTES, Resources, significant};
 use crate::shard::Part;
 
@@ -62,7 +63,10 @@ struct Session {
 
 /// A connection's session, if it has one.
 #[derive(Default)]
-pub(crate) struct Sessions(Option<Session>);
+pub(crate) struct Sessions {
+    current: Option<Session>,
+    pub(super) idle: Option<Idle>,
+}
 
 /// The partitions of one fetch.
 pub(super) enum Round<'a> {
@@ -86,7 +90,7 @@ impl Sessions {
         // Such a name gets its error, but is not worth keeping.
         let keepable = request.topics.iter().all(|topic| topic.topic.len() <= MAX_NAME_BYTES);
         let session = if matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
-            self.0.take_if(|session| {
+            self.current.take_if(|session| {
                 session.id == request.session_id || request.session_epoch == INITIAL_EPOCH
             });
             let mut partitions = Partitions::default();
@@ -98,10 +102,17 @@ impl Sessions {
             else {
                 return Ok(Round::Alone(partitions));
             };
-            self.0.insert(Session { id: fastrand::i32(1..), next_epoch: 1, by_id, partitions, _slot, room })
+            self.current.insert(Session {
+                id: fastrand::i32(1..),
+                next_epoch: 1,
+                by_id,
+                partitions,
+                _slot,
+                room,
+            })
         } else {
             let session = self
-                .0
+                .current
                 .as_mut()
                 .filter(|session| session.id == request.session_id)
                 .ok_or(ErrorCode::FetchSessionIdNotFound)?;
@@ -115,13 +126,13 @@ impl Sessions {
             update(&mut session.partitions, &request, by_id);
             forget(&mut session.partitions, &request, by_id);
             if session.partitions.is_empty() {
-                self.0 = None;
+                self.current = None;
                 return Ok(Round::Alone(Partitions::default()));
             }
             let fits = session.partitions.len() <= session.room.0
                 || room_for(&session.partitions, budget).map(|room| session.room = room).is_some();
-            self.0.take_if(|_| !fits || !keepable);
-            self.0.as_mut().ok_or(ErrorCode::FetchSessionIdNotFound)?
+            self.current.take_if(|_| !fits || !keepable);
+            self.current.as_mut().ok_or(ErrorCode::FetchSessionIdNotFound)?
         };
         Ok(Round::InSession { id: session.id, partitions: &mut session.partitions })
     }

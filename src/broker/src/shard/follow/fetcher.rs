@@ -20,7 +20,7 @@ use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::peer::{Broken, Peer};
 use super::{Answer, Lane, Position, Readiness};
-use crate::shard::Shard;
+use crate::shard::{Replica, Shard};
 
 /// The first and the longest pause before connecting again.
 const RECONNECT_PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
@@ -30,6 +30,8 @@ const QUIET_FAILURE: Duration = Duration::from_secs(5);
 const WRITE_PATIENCE: Duration = Duration::from_millis(20);
 /// How much is checked and written before the shard's other work gets a turn.
 const TURN_BYTES: usize = 1 << 20;
+/// No fetch leaves while more than this of what has been fetched awaits its write.
+const UNWRITTEN_BYTES: usize = 8 << 20;
 
 pub(super) struct Fetcher {
     shard: Rc<Shard>,
@@ -37,6 +39,8 @@ pub(super) struct Fetcher {
     partitions: RefCell<HashSet<PartitionId>>,
     /// Those whose positions may not be what the leader knows.
     to_review: RefCell<HashSet<PartitionId>>,
+    /// The records that may not be written yet: where they end, and their size.
+    unwritten: RefCell<Vec<(PartitionId, Offset, usize)>>,
     changed: Signal,
     retired: Signal,
 }
@@ -60,8 +64,8 @@ struct Changes {
 
 impl Fetcher {
     pub fn start(shard: Rc<Shard>, lane: Lane) -> Rc<Self> {
-        let (partitions, to_review, changed, retired) = Default::default();
-        let fetcher = Rc::new(Self { shard, lane, partitions, to_review, changed, retired });
+        let (partitions, to_review, unwritten, changed, retired) = Default::default();
+        let fetcher = Rc::new(Self { shard, lane, partitions, to_review, unwritten, changed, retired });
         let this = fetcher.clone();
         task::spawn(async move { future::or(this.retired.wait(), this.keep_fetching()).await });
         fetcher
@@ -108,7 +112,7 @@ impl Fetcher {
         let mut peer = Peer::connect(&self.shard, self.lane.leader).await?;
         let mut session = Session::default();
         loop {
-            while self.shard.is_congested() {
+            while self.shard.is_congested() || self.unwritten_bytes() > UNWRITTEN_BYTES {
                 task::sleep(Duration::from_millis(1)).await;
             }
             if session.id == 0 {
@@ -130,6 +134,15 @@ impl Fetcher {
             (session.id, session.epoch) = (response.session_id, session.epoch.checked_add(1).unwrap_or(1));
             self.take(&session, response).await;
         }
+    }
+
+    fn unwritten_bytes(&self) -> usize {
+        let mut unwritten = self.unwritten.borrow_mut();
+        unwritten.retain(|&(id, end, _)| {
+            let is_queued = |it: &mut Replica| it.log.written().offset < end.min(it.log.assigned());
+            self.shard.with_replica(id, is_queued) == Ok(true)
+        });
+        unwritten.iter().map(|(.., bytes)| bytes).sum()
     }
 
     /// Brings the session up to date, as it will be once the leader has the next request.
@@ -220,10 +233,14 @@ impl Fetcher {
             for data in topic.partitions {
                 let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
                 let Some(&asked) = session.positions.get(&id) else { continue };
-                this_turn += 256 + data.records.as_ref().map_or(0, |records| records.len());
-                _ = self
-                    .shard
-                    .with_replica(id, |replica| self.shard.take_answer(replica, asked, answer(data)));
+                let bytes = data.records.as_ref().map_or(0, |records| records.len());
+                this_turn += 256 + bytes;
+                _ = self.shard.with_replica(id, |replica| {
+                    self.shard.take_answer(replica, asked, answer(data));
+                    self.unwritten
+                        .borrow_mut()
+                        .extend((bytes > 0).then(|| (id, replica.log.assigned(), bytes)));
+                });
                 self.to_review.borrow_mut().insert(id);
                 if this_turn >= TURN_BYTES {
                     this_turn = 0;
