@@ -1,5 +1,6 @@
 //! A TCP connection on a shard, and what it sends: bytes, with file ranges among them.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
@@ -8,14 +9,15 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, send};
+use nix::sys::socket::{MsgFlags, recv, send};
 
+use crate::task::Turn;
 use crate::{Permit, fs, ring, task};
 
 /// How much one connection sends before the shard's others get a turn.
@@ -86,6 +88,33 @@ impl Outbound {
 /// A connection that the calling shard serves.
 pub struct Socket {
     stream: glommio::net::TcpStream,
+    guess: Guess,
+}
+
+/// That more will come within a few turns, after a read that emptied the socket.
+///
+/// On a busy shard it mostly does. Simply trying to read then costs far less than asking the kernel to tell, which
+/// takes a request on the ring and an interrupt.
+#[derive(Default)]
+struct Guess {
+    tries_left: u8,
+    /// The turn to wait out before the next try.
+    turn: Option<Turn>,
+}
+
+impl Guess {
+    const TRIES: u8 = 3;
+    /// A shard is busy if its reads follow one another this closely.
+    const BUSY_GAP: Duration = Duration::from_micros(15);
+
+    fn after_emptying() -> Self {
+        thread_local! {
+            static LAST_READ: Cell<Option<Instant>> = const { Cell::new(None) };
+        }
+        let now = Instant::now();
+        let is_busy = LAST_READ.replace(Some(now)).is_some_and(|last| now - last < Self::BUSY_GAP);
+        Self { tries_left: if is_busy { Self::TRIES } else { 0 }, turn: None }
+    }
 }
 
 impl Socket {
@@ -94,13 +123,14 @@ impl Socket {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         // SAFETY: `into_raw_fd` gives up the only owner of this open TCP socket.
-        Ok(Self { stream: unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) } })
+        let stream = unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) };
+        Ok(Self { stream, guess: Guess::default() })
     }
 
     /// `timeout` must not be zero.
     pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
         let stream = glommio::net::TcpStream::connect_timeout(address, timeout).await?;
-        Self::attach(Self { stream }.detach()?)
+        Self::attach(Self { stream, guess: Guess::default() }.detach()?)
     }
 
     /// The same connection, for another shard to attach. No byte is lost: only the kernel buffers any.
@@ -116,7 +146,19 @@ impl Socket {
     /// `into` is not needed again after `Pending`, so an idle connection can do without a buffer.
     #[inline]
     pub fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_read(cx, into)
+        let count = loop {
+            if self.guess.tries_left == 0 {
+                break ready!(Pin::new(&mut self.stream).poll_read(cx, into))?;
+            }
+            ready!(self.guess.turn.get_or_insert_with(Turn::now).poll_end(cx));
+            self.guess = Guess { tries_left: self.guess.tries_left - 1, turn: None };
+            match recv(self.stream.as_raw_fd(), into, MsgFlags::empty()) {
+                Err(Errno::EAGAIN | Errno::EINTR) => {}
+                read => break read?,
+            }
+        };
+        self.guess = if count < into.len() { Guess::after_emptying() } else { Guess::default() };
+        Poll::Ready(Ok(count))
     }
 
     /// Sends and empties `outbound`, calling `progressed` as it goes. After an error, or if this is

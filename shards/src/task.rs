@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_lite::future;
@@ -25,6 +25,8 @@ struct Worker {
 
 thread_local! {
     static IDLE: RefCell<Vec<Rc<Worker>>> = RefCell::default();
+    static TURN: Cell<u64> = const { Cell::new(0) };
+    static AWAITING_TURN: RefCell<Vec<Waker>> = RefCell::default();
 }
 
 /// Starts a task that runs to its end. It first runs later in this turn, never inside this call.
@@ -77,10 +79,37 @@ pub async fn until<T>(deadline: Instant, work: impl Future<Output = T>) -> Optio
 }
 
 /// Lets the shard look at its sockets and mailbox before this task goes on. Long loops call this.
-///
+pub async fn next_turn() {
+    let turn = Turn::now();
+    future::poll_fn(|cx| turn.poll_end(cx)).await;
+}
+
+/// The time between two looks at the sockets. Turns are counted only while somebody waits for one to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn(u64);
+
+impl Turn {
+    pub fn now() -> Self {
+        Self(TURN.get())
+    }
+
+    pub fn poll_end(self, cx: &Context<'_>) -> Poll<()> {
+        if TURN.get() != self.0 {
+            return Poll::Ready(());
+        }
+        AWAITING_TURN.with_borrow_mut(|wakers| {
+            if wakers.is_empty() {
+                spawn(end_turn());
+            }
+            wakers.push(cx.waker().clone());
+        });
+        Poll::Pending
+    }
+}
+
 /// A plain yield is not enough: the executor polls for I/O only once no task is ready. A timer
 /// that has expired by then wakes this task in that same poll, without a sleep.
-pub async fn next_turn() {
+async fn end_turn() {
     let mut delay = Duration::from_nanos(200);
     let mut timer = None;
     future::poll_fn(|cx| {
@@ -93,4 +122,6 @@ pub async fn next_turn() {
         Poll::Pending
     })
     .await;
+    TURN.set(TURN.get() + 1);
+    AWAITING_TURN.with_borrow_mut(|wakers| wakers.drain(..).for_each(Waker::wake));
 }
