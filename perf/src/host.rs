@@ -113,11 +113,13 @@ pub fn describe() -> Result<String> {
     let kib = field("/proc/meminfo", "MemTotal").and_then(|text| text.trim_end_matches(" kB").parse().ok());
     let kib: f64 = kib.context("cannot read /proc/meminfo")?;
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    let congestion = fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control")?;
     Ok(format!(
-        "{} CPUs ({model}), {:.0} GiB, Linux {}.",
+        "{} CPUs ({model}), {:.0} GiB, Linux {}, TCP with {}.",
         allowed_cpus()?.len(),
         kib / 1_048_576.0,
-        kernel.trim()
+        kernel.trim(),
+        congestion.trim()
     ))
 }
 

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::time::ClockId;
 use shardlog_bench::Pacing;
 use tempfile::TempDir;
@@ -113,6 +114,8 @@ pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
 /// Both ends of `count` connections on loopback.
 fn connect(count: usize) -> Result<(Vec<TcpStream>, Vec<TcpStream>)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    // As shardlog's listener on loopback has it.
+    setsockopt(&listener, sockopt::TcpCongestion, &"reno".into())?;
     let pair = |_| {
         let (near, (far, _)) = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
         near.set_nodelay(true)?;

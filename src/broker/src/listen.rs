@@ -10,6 +10,9 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use crate::config::Address;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// Loopback has no link to share. BBR would pace it all the same, with a timer for each packet, which doubles the
+/// CPU time of a fetch. This one does not pace, and every kernel lets every user have it.
+const LOOPBACK_CONGESTION_CONTROL: &str = "reno";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}; {}", self.remedy())]
@@ -27,6 +30,9 @@ impl BindError {
                 format!("stop the process that has the port, or choose another in {key}")
             }
             io::ErrorKind::PermissionDenied => format!("choose a port above 1023 in {key}"),
+            io::ErrorKind::Unsupported => {
+                "set socket.congestion.control to one in net.ipv4.tcp_allowed_congestion_control".to_owned()
+            }
             _ => format!("give an address of this machine in {key}"),
         }
     }
@@ -34,10 +40,12 @@ impl BindError {
 
 /// Accepted sockets inherit the buffer sizes. `None` leaves one to the kernel's autotuning.
 #[derive(Clone, Copy)]
-pub struct SocketOptions {
+pub struct SocketOptions<'a> {
     pub backlog: u32,
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
+    /// `None` is the host's choice, except on loopback.
+    pub congestion_control: Option<&'a str>,
 }
 
 /// A bound socket. The kernel queues its connections until they are accepted.
@@ -93,6 +101,15 @@ fn listen_on(Address { host, port }: &Address, options: SocketOptions) -> io::Re
         }
         options.send_buffer_bytes.map(|bytes| setsockopt(&socket, sockopt::SndBuf, &bytes)).transpose()?;
         options.receive_buffer_bytes.map(|bytes| setsockopt(&socket, sockopt::RcvBuf, &bytes)).transpose()?;
+        match options.congestion_control {
+            Some(name) => setsockopt(&socket, sockopt::TcpCongestion, &name.into())
+                .map_err(|errno| io::Error::new(io::ErrorKind::Unsupported, format!("{name:?}: {errno}")))?,
+            // A route may fix the choice.
+            None if at.ip().is_loopback() => {
+                _ = setsockopt(&socket, sockopt::TcpCongestion, &LOOPBACK_CONGESTION_CONTROL.into())
+            }
+            None => {}
+        }
         socket.bind(at)?;
         socket.listen(options.backlog)
     };
@@ -117,9 +134,13 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn accepted_sockets_have_the_buffer_sizes_asked_for() {
-        let options =
-            SocketOptions { backlog: 1, send_buffer_bytes: Some(10_000), receive_buffer_bytes: Some(20_000) };
+    async fn accepted_sockets_have_the_options_asked_for() {
+        let options = SocketOptions {
+            backlog: 1,
+            send_buffer_bytes: Some(10_000),
+            receive_buffer_bytes: Some(20_000),
+            congestion_control: None,
+        };
         let acceptor =
             Acceptor::bind("listeners", &Address { host: "localhost".into(), port: 0 }, options).unwrap();
         let _client = TcpStream::connect((Ipv4Addr::LOCALHOST, acceptor.address.port)).await.unwrap();
@@ -129,5 +150,10 @@ mod tests {
             (getsockopt(&socket, sockopt::SndBuf), getsockopt(&socket, sockopt::RcvBuf)),
             (Ok(20_000), Ok(40_000))
         );
+        assert!(getsockopt(&socket, sockopt::TcpCongestion).unwrap().as_encoded_bytes().starts_with(b"reno"));
+
+        let unknown = SocketOptions { congestion_control: Some("no-such"), ..options };
+        let error = Acceptor::bind("listeners", &acceptor.address, unknown).err().unwrap().to_string();
+        assert!(error.contains("no-such") && error.contains("socket.congestion.control"), "{error}");
     }
 }

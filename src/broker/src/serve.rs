@@ -20,8 +20,12 @@ use crate::listen::{Acceptor, BindError, SocketOptions};
 use crate::monitor::Monitor;
 use crate::plane::{DataPlane, PlaneError};
 
-const HTTP_OPTIONS: SocketOptions =
-    SocketOptions { backlog: 128, send_buffer_bytes: None, receive_buffer_bytes: None };
+const HTTP_OPTIONS: SocketOptions = SocketOptions {
+    backlog: 128,
+    send_buffer_bytes: None,
+    receive_buffer_bytes: None,
+    congestion_control: None,
+};
 
 /// Why a broker did not start, or had to stop: one line, with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +81,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
         backlog: config.socket_listen_backlog,
         send_buffer_bytes: config.socket_send_buffer_bytes,
         receive_buffer_bytes: config.socket_receive_buffer_bytes,
+        congestion_control: config.socket_congestion_control.as_deref(),
     };
     let bind = |address| Acceptor::bind("listeners", address, options);
     let listeners = config.listeners.iter().map(|it| bind(&it.address)).collect::<Result<Vec<_>, _>>()?;

@@ -123,6 +123,8 @@ static LISTED: &[BrokerKey] = &[
         "The CPUs that shards are pinned to, such as 0-3,8, or `auto`; by default all that the process may use.")),
     fixed(Key::optional("shard.reserved", List,
         "Shards that only the named topics use, such as quotes:0-1,ticks:2.")),
+    fixed(Key::optional("socket.congestion.control", String,
+        "The TCP congestion control of the listeners; by default the host's, and reno on loopback.")),
     fixed(Key::new("shard.spin.us", Int, "0",
         "How many microseconds a shard polls for more work before it sleeps.").rule(Rule::Between(0, 1_000_000))),
     // Kafka's.
