@@ -281,7 +281,10 @@ fn use_for_data(dir: &Path) -> Result<File> {
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let (dir, lock) = (fs::canonicalize(dir)?, File::open(dir)?);
     lock.try_lock().ok().with_context(|| format!("another run is using {}", dir.display()))?;
-    fs::read_dir(&dir)?.try_for_each(|entry| fs::remove_dir_all(entry?.path()))?;
+    for entry in fs::read_dir(&dir)? {
+        let path = entry?.path();
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+    }
     tempfile::env::override_temp_dir(&dir).ok().context("the temporary directory is already set")?;
     Ok(lock)
 }

@@ -223,14 +223,15 @@ fn bench_loads_three_brokers_with_acks_all_and_reads_it_back() {
         command.arg("bench").args(line.split(' ')).args(["--duration", "60", "-b", &cluster.bootstrap()]);
         shardlog_harness::run(&command, "").success()
     };
-    bench("end-to-end --acks all --partitions 6 --replication-factor 3 --num-records 20000 --connections 2");
+    let report = bench(
+        "end-to-end --acks all --partitions 6 --replication-factor 3 --num-records 20000 --connections 2 --json",
+    );
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     bench("client-produce --num-records 10000");
     bench("group-consume --connections 2");
     cluster.wait_until_identical("shardlog-bench");
     let described = Cli::of(&cluster).json("topic describe shardlog-bench");
     let ends =
         described["partitions"].as_array().unwrap().iter().map(|it| it["end_offset"].as_u64().unwrap());
-    // The first run rounds up to whole batches.
-    let stored = ends.sum::<u64>();
-    assert!((30_000..30_400).contains(&stored), "{stored}");
+    assert_eq!(ends.sum::<u64>(), report["produced"]["records"].as_u64().unwrap() + 10_000);
 }
