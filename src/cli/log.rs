@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
-use shardlog_shards::direct::BLOCK_BYTES;
+use shardlog_shards::direct::is_padded;
 use shardlog_wire::batch::{Batch, BatchHeader, HEADER_BYTES, Record};
 use shardlog_wire::{Offset, TimestampType};
 
@@ -125,16 +125,6 @@ fn expand(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Whether the rest of a file is the zeros with which direct I/O fills up its last block.
-fn is_padding(file: &File, position: usize, length: usize) -> io::Result<bool> {
-    if length != position.next_multiple_of(BLOCK_BYTES) {
-        return Ok(false);
-    }
-    let mut rest = vec![0; length - position];
-    file.read_exact_at(&mut rest, position as u64)?;
-    Ok(rest.iter().all(|&byte| byte == 0))
-}
-
 impl Dump {
     fn file(&self, path: &Path, out: &mut impl Write) -> Result<()> {
         let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
@@ -174,7 +164,8 @@ impl Dump {
         let (mut bytes, mut scratch, mut bad_checksums) = (Vec::new(), Vec::new(), Vec::new());
         let (mut position, length) = (0, input.get_ref().metadata()?.len() as usize);
         while position < length {
-            if is_padding(input.get_ref(), position, length)? {
+            if is_padded(position as u64, length as u64, |into, at| input.get_ref().read_exact_at(into, at))?
+            {
                 break;
             }
             let cut_short = || {

@@ -168,17 +168,21 @@ impl Window<'_> {
         }
         if position < self.position || position + len as u64 > self.position + self.bytes.len() as u64 {
             (self.position, self.reads) = (position, self.reads + 1);
-            self.bytes.resize(len.max(ahead.min(left) as usize), 0);
-            let outcome = match (&self.origin, self.wait) {
+            let len = len.max(ahead.min(left) as usize);
+            match (&self.origin, self.wait) {
                 (_, Wait::No) if self.reads > QUICK_READS => return Err(Error::WouldBlock),
-                (Origin::Buffered(file), Wait::No) => file.read_cached_at(&mut self.bytes, position),
-                (Origin::Buffered(file), Wait::Yes) => file.read_at(&mut self.bytes, position),
-                (Origin::Direct(source), wait) => {
-                    self.bytes = source.read(position, self.bytes.len(), wait)?.pieces.concat();
-                    Ok(())
+                (Origin::Buffered(file), wait) => {
+                    self.bytes.resize(len, 0);
+                    let outcome = match wait {
+                        Wait::No => file.read_cached_at(&mut self.bytes, position),
+                        Wait::Yes => file.read_at(&mut self.bytes, position),
+                    };
+                    outcome.with("read", || self.read.files.path(LOG))?;
                 }
-            };
-            outcome.with("read", || self.read.files.path(LOG))?;
+                (Origin::Direct(source), wait) => {
+                    self.bytes = source.read(position, len, wait)?.pieces.concat()
+                }
+            }
         }
         Ok((position - self.position) as usize)
     }

@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use shardlog_shards::direct::is_padded;
 use shardlog_wire::Offset;
 
 use crate::checkpoint::State;
 use crate::compaction::settle_swap;
-use crate::direct::may_be_padded;
 use crate::directory::{LOG, Marker, OFFSET_INDEX, TIME_INDEX, parse_file_name};
 use crate::error::Context;
 use crate::marks::Marks;
@@ -304,12 +304,11 @@ impl Log {
 
 /// If all that follows the `sound` bytes of a file is what direct I/O pads it with, cuts that off and returns true.
 fn cut_padding(files: &SegmentFiles, sound: u64, size: u64) -> Result<bool, Error> {
-    if size == sound || !may_be_padded(sound, size) {
+    if size == sound {
         return Ok(false);
     }
-    let (file, path, mut rest) = (files.open_apart()?, files.path(LOG), vec![0; (size - sound) as usize]);
-    file.read_at(&mut rest, sound).on("read", &path)?;
-    let is_padding = rest.iter().all(|&byte| byte == 0);
+    let (file, path) = (files.open_apart()?, files.path(LOG));
+    let is_padding = is_padded(sound, size, |into, at| file.read_at(into, at)).on("read", &path)?;
     if is_padding {
         file.truncate(sound).on("truncate", &path)?;
     }

@@ -104,6 +104,7 @@ impl Shard {
                 shard.write_now(replica, Some(room), shardlog_wire::now_ms())
             });
         });
+        self.settle(replica);
     }
 
     /// `room` is for one direct write, and the jobs before it.
@@ -163,7 +164,6 @@ impl Shard {
                 Some(room) => shard.write_now(replica, Some(room), now_ms),
                 None => shard.write(replica, now_ms),
             }
-            shard.settle(replica);
         });
     }
 

@@ -7,18 +7,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use bytes::Bytes;
-use shardlog_shards::direct::BLOCK_BYTES;
+use shardlog_shards::direct::Blocks;
 use shardlog_shards::{Budget, Permit};
 
 use crate::segment::SegmentFiles;
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("nothing panics under this lock")
-}
-
-/// The memory behind `len` bytes: padding and alignment take up to a block each.
-pub(super) fn footprint(len: usize) -> usize {
-    len + 2 * BLOCK_BYTES
 }
 
 /// Stretches of one segment, by the positions of their first blocks. They may overlap.
@@ -51,20 +46,22 @@ impl BlockCache {
     pub fn new(bytes: usize) -> Self {
         Self {
             room: Budget::new(bytes),
-            most_stretches: bytes / footprint(0),
+            most_stretches: bytes / Blocks::footprint(0),
             oldest_first: Mutex::default(),
         }
     }
 
     pub(crate) fn keep(&self, files: &Arc<SegmentFiles>, position: u64, bytes: Bytes) {
-        if bytes.len() / footprint(0) >= self.most_stretches {
+        if bytes.len() / Blocks::footprint(0) >= self.most_stretches {
             return;
         }
         let mut oldest_first = locked(&self.oldest_first);
         let permit = loop {
             // Those of a segment that is gone take no room, but are still listed.
             let has_place = oldest_first.len() < self.most_stretches;
-            if let Some(permit) = has_place.then(|| self.room.try_take(footprint(bytes.len()))).flatten() {
+            if let Some(permit) =
+                has_place.then(|| self.room.try_take(Blocks::footprint(bytes.len()))).flatten()
+            {
                 break permit;
             }
             let Some((oldest, position)) = oldest_first.pop_front() else { return };

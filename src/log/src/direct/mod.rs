@@ -27,11 +27,6 @@ pub(crate) fn within_block(position: u64) -> usize {
     position as usize % BLOCK_BYTES
 }
 
-/// Whether a file of `size` bytes can be one of `sound` bytes, with its last block filled up.
-pub(crate) fn may_be_padded(sound: u64, size: u64) -> bool {
-    size == sound.next_multiple_of(BLOCK_BYTES as u64)
-}
-
 /// The first of a log's queued batches, ready for the disk.
 pub(crate) struct Write {
     pub file: Arc<dyn DiskFile>,

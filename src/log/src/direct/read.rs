@@ -6,7 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use shardlog_shards::direct::Blocks;
 
-use super::cache::footprint;
 use super::within_block;
 use crate::directory::LOG;
 use crate::error::Context;
@@ -52,7 +51,7 @@ impl Source {
             };
             let piece = bytes.slice((position - start) as usize..bytes.len().min((until - start) as usize));
             position += piece.len() as u64;
-            found.held_bytes += footprint(bytes.len());
+            found.held_bytes += Blocks::footprint(bytes.len());
             found.pieces.push(piece);
         }
         Ok(found)
