@@ -18,7 +18,8 @@ pub fn policy(config: &Config) -> Policy {
         node_id: config.node_id,
         default_partitions: config.num_partitions,
         default_replication_factor: config.default_replication_factor,
-        offsets_replication_factor: config.groups.offsets_topic_replication_factor,
+        offsets_replication_factor: config.groups.topic.replication_factor,
+        transactions_replication_factor: config.transactions.topic.replication_factor,
         settings: config.settings.clone(),
     }
 }

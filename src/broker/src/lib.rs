@@ -3,6 +3,7 @@
 mod api;
 pub mod config;
 mod connection;
+mod coordinators;
 mod data_dir;
 mod groups;
 mod http;
@@ -13,6 +14,7 @@ mod monitor;
 mod plane;
 mod serve;
 mod shard;
+mod transactions;
 
 pub use migrate::{MigrateError, Migrated, migrate};
 pub use serve::{Ready, ServeError, serve};

@@ -11,13 +11,15 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
 
 use crate::config::{Settings, settings_bytes};
+use crate::record::{GroupKey, GroupRecord};
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether Kafka reserves the topic for a coordinator, so that clients may not write to it.
 pub fn is_internal_topic(name: &str) -> bool {
-    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+    matches!(name, OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__share_group_state")
 }
 
 /// Counts the store's transactions.
@@ -204,6 +206,9 @@ pub struct Image {
     pub deletions: Arc<BTreeMap<TopicId, Deletion>>,
     /// Dynamic settings of single brokers and, under `None`, the dynamic defaults of all.
     pub broker_settings: Arc<BTreeMap<Option<BrokerId>, Settings>>,
+    /// The levels that were set.
+    pub(crate) features: Arc<Settings>,
+    pub(crate) groups: RedBlackTreeMapSync<GroupKey, GroupRecord>,
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     partition_count: usize,
@@ -272,6 +277,17 @@ impl Image {
     pub fn dynamic_settings(&self, broker: Option<BrokerId>) -> &Settings {
         static NONE: Settings = Settings::new();
         self.broker_settings.get(&broker).unwrap_or(&NONE)
+    }
+
+    /// What was set for one group.
+    pub fn group_settings(&self, group: &str) -> Option<&Settings> {
+        let found = (!self.groups.is_empty()).then(|| self.groups.get(&GroupKey::of(group)))?;
+        found.map(|record| &record.settings)
+    }
+
+    /// The groups that have settings.
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.groups.values().map(|record| record.group.as_str())
     }
 
     /// A broker's settings, strongest first: its dynamic ones, the dynamic defaults, and `from_file`.

@@ -5,6 +5,7 @@
 
 pub mod config;
 mod controller;
+mod features;
 mod image;
 #[cfg(test)]
 mod memory;
@@ -22,9 +23,10 @@ pub use controller::{
     Alteration, Created, Edit, Election, Growth, MAX_PARTITIONS_PER_REQUEST, Move, NewTopic, Policy, Refusal,
     Resource, check_topic_name, repeated,
 };
+pub use features::Feature;
 pub use image::{
     Broker, Deletion, Endpoint, Generation, Holder, Image, Member, OFFSETS_TOPIC, Partition, PartitionEpoch,
-    PartitionId, Reassignment, Revision, Topic, is_internal_topic,
+    PartitionId, Reassignment, Revision, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 pub use record::Registration;
 pub use reports::{IsrProposal, LogEnd, Standing};

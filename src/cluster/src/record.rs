@@ -34,6 +34,26 @@ pub(crate) enum Key {
     Deletion(TopicId),
     /// The first producer id that was never handed out.
     ProducerIds,
+    /// The levels of features, as settings.
+    Features,
+    /// A [`GroupRecord`].
+    GroupSettings(GroupKey),
+}
+
+/// A hash of a group's id, which may be any text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct GroupKey(u128);
+
+impl GroupKey {
+    pub fn of(group: &str) -> Self {
+        Self(siphasher::sip128::SipHasher24::new().hash(group.as_bytes()).as_u128())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GroupRecord {
+    pub group: String,
+    pub settings: Settings,
 }
 
 impl Key {
@@ -53,6 +73,10 @@ impl Key {
             }
             ["v1", "deletions", id] => Key::Deletion(id.parse().ok()?),
             ["v1", "producer-ids"] => Key::ProducerIds,
+            ["v1", "features"] => Key::Features,
+            ["v1", "group-settings", hash] => {
+                Key::GroupSettings(GroupKey(u128::from_str_radix(hash, 16).ok()?))
+            }
             _ => return None,
         })
     }
@@ -77,6 +101,8 @@ impl fmt::Display for Key {
             Key::Partition(id) => write!(f, "{}{}", Key::partitions_of(id.topic), id.index),
             Key::Deletion(id) => write!(f, "v1/deletions/{id}"),
             Key::ProducerIds => write!(f, "v1/producer-ids"),
+            Key::Features => write!(f, "v1/features"),
+            Key::GroupSettings(GroupKey(hash)) => write!(f, "v1/group-settings/{hash:032x}"),
         }
     }
 }

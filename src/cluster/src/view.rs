@@ -86,6 +86,8 @@ impl View {
                 Arc::make_mut(&mut image.deletions).insert(id, Deletion { name, id, partitions, brokers });
             }
             Key::ProducerIds => self.next_producer_id = decode(entry)?,
+            Key::Features => image.features = decode(entry)?,
+            Key::GroupSettings(key) => image.groups.insert_mut(key, decode(entry)?),
         }
         Ok(())
     }
@@ -107,6 +109,8 @@ impl View {
             }
             Key::Partition(id) => _ = self.staged.remove(&id),
             Key::Deletion(id) => _ = Arc::make_mut(&mut image.deletions).remove(&id),
+            Key::Features => image.features = Arc::default(),
+            Key::GroupSettings(key) => _ = image.groups.remove_mut(&key),
             Key::Cluster | Key::Fence | Key::ProducerIds => {}
         }
     }

@@ -38,7 +38,7 @@ impl Budget {
         let fits = bytes == 0 || used.load(Relaxed).saturating_add(bytes) <= *limit;
         if !fits && !warned.swap(true, Relaxed) {
             tracing::warn!(
-                "consumer groups and offsets fill their {limit} bytes of memory, so new ones are refused; \
+                "groups, offsets and transactional ids fill their {limit} bytes of memory, so new ones are refused; \
                  delete unused groups or raise group.coordinator.max.bytes"
             );
         }

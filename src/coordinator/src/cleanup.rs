@@ -65,6 +65,16 @@ impl Tombstones {
             fits
         })
     }
+
+    /// Adds all or none.
+    fn add_together(&mut self, records: Vec<Record>) -> bool {
+        let fits = self.bytes < BATCH_BYTES;
+        if fits {
+            self.bytes += records.iter().map(Record::bytes).sum::<usize>();
+            self.records.extend(records);
+        }
+        fits
+    }
 }
 
 impl Coordinator {
@@ -86,7 +96,10 @@ impl Coordinator {
     pub(crate) fn continue_deletion(&mut self, id: Name, request: RequestId) -> Write {
         let group = self.groups.get(&id).expect("nothing else removes a group that is being deleted");
         let mut tombstones = Tombstones::default();
-        if tombstones.add(offset_tombstones(&id, group, |_, _| true).chain([group_tombstone(&id)])) {
+        let pending =
+            group.offsets.pending().map(|(topic, index)| Record::offset_tombstone(&id, topic, *index));
+        if tombstones.add(offset_tombstones(&id, group, |_, _, _| true).chain(pending)) {
+            tombstones.records.extend(group.tombstones(&id));
             Write::new(tombstones.records, Then::Deleted(id, Some(request)))
         } else {
             self.cx.writes.resume_deletion(id, request);
@@ -114,9 +127,10 @@ impl Coordinator {
             if done
                 && expires
                 && group.membership.is_deserted()
+                && group.offsets.pending().next().is_none()
                 && tombstones.records.len() - before == offsets
             {
-                done = tombstones.add([group_tombstone(id)]);
+                done = tombstones.add_together(group.tombstones(id));
                 deleted.extend(done.then(|| id.clone()));
             }
             if !done {
@@ -153,30 +167,30 @@ fn sweep_offsets(
         cx.now.unix_ms >= offset.expires_ms.unwrap_or(since.saturating_add(retention_ms))
     };
     // In mid-rebalance it is not known what the members will subscribe to.
-    let settled = matches!(group.membership.state(), GroupState::Empty | GroupState::Stable);
+    let settled =
+        !matches!(group.membership.state(), GroupState::PreparingRebalance | GroupState::CompletingRebalance);
     let aged = group
         .offsets
         .topics()
         .filter(|(_, partitions)| expires && settled && partitions.values().any(is_old));
     let unused = group.membership.unsubscribed(aged.map(|(topic, _)| topic));
-    tombstones.add(offset_tombstones(id, group, |topic, offset| {
-        topics.id_of(topic) != Some(offset.topic_id) || (unused.contains(topic) && is_old(offset))
+    tombstones.add(offset_tombstones(id, group, |topic, partition, offset| {
+        let is_stale =
+            topics.id_of(topic) != Some(offset.topic_id) || (unused.contains(topic) && is_old(offset));
+        // A tombstone would take the transaction's offset along.
+        is_stale && !group.offsets.is_pending(topic, partition)
     }))
 }
 
 fn offset_tombstones(
     id: &Name,
     group: &Group,
-    is_doomed: impl Fn(&str, &CommittedOffset) -> bool,
+    is_doomed: impl Fn(&str, i32, &CommittedOffset) -> bool,
 ) -> impl Iterator<Item = Record> {
     let all = group
         .offsets
         .topics()
         .flat_map(|(topic, partitions)| partitions.iter().map(move |each| (topic, each)));
-    all.filter(move |(topic, (_, offset))| is_doomed(topic, offset))
+    all.filter(move |(topic, (partition, offset))| is_doomed(topic, **partition, offset))
         .map(|(topic, (&partition, _))| Record::offset_tombstone(id, topic, partition))
-}
-
-fn group_tombstone(id: &Name) -> Record {
-    Record::Group { group: id.clone(), value: None }
 }

@@ -8,8 +8,9 @@ use crate::config::{MAX_COMMIT_BYTES, MAX_TEXT_BYTES};
 use crate::groups::empty_group_bytes;
 use crate::offsets::Offsets;
 use crate::record::Record;
-use crate::writes::{BATCH_BYTES, Then};
-use crate::{Answer, Commit, CommittedOffset, Coordinator, GroupState, Name, RequestId, Topics};
+use crate::transactions::Identity;
+use crate::writes::{BATCH_BYTES, Framing, Then, Write};
+use crate::{Answer, Caller, Commit, CommittedOffset, Coordinator, GroupState, Name, RequestId, Topics};
 
 impl Coordinator {
     /// Gives a group's last acknowledged offset in a topic's partition. One of a deleted topic is hidden at once,
@@ -26,6 +27,18 @@ impl Coordinator {
             let offset = group?.offsets.get(topic, partition)?;
             (topics.id_of(topic) == Some(offset.topic_id)).then_some(offset)
         }
+    }
+
+    /// Tells whether a transaction that has not ended has an offset of the group's in a topic's partition.
+    pub fn pending_finder<'a>(&'a self, group: &str) -> impl Fn(&str, i32) -> bool + use<'a> {
+        let group = self.groups.get(group);
+        move |topic, partition| group.is_some_and(|group| group.offsets.is_pending(topic, partition))
+    }
+
+    /// Whether a member of a KIP-848 group that says who it is may fetch offsets.
+    pub fn admit_fetch(&self, group: &str, caller: &Caller) -> Result<(), ErrorCode> {
+        let group = self.groups.get(group).and_then(|group| group.membership.as_consumer());
+        group.map_or(Ok(()), |group| group.admit_fetch(caller))
     }
 
     /// All that [`Self::offset_finder`] can find, in order of topic and partition.
@@ -47,10 +60,13 @@ impl Coordinator {
         request: RequestId,
         id: &Name,
         commit: Commit,
+        transaction: Option<Identity>,
         topics: &dyn Topics,
     ) -> Result<(), ErrorCode> {
         let Self { groups, cx, .. } = self;
-        match groups.update(id, |group| group.membership.admit_commit(&commit.caller, cx)) {
+        match groups
+            .update(id, |group| group.membership.admit_commit(&commit, transaction.is_some(), cx, topics))
+        {
             Some(admitted) => admitted?,
             None if commit.caller.generation.is_some() => return Err(ErrorCode::GroupIdNotFound),
             None => {}
@@ -89,15 +105,17 @@ impl Coordinator {
         }
 
         let growth = match groups.get(id) {
-            Some(group) => group.offsets.growth(&records),
-            None => empty_group_bytes(id) + Offsets::default().growth(&records),
+            Some(group) if transaction.is_none() => group.offsets.growth(&records),
+            _ => empty_group_bytes(id) + Offsets::default().growth(&records),
         };
         if records.iter().map(Record::bytes).sum::<usize>() > MAX_COMMIT_BYTES || !cx.budget.has_room(growth)
         {
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
         let _room = (growth > 0).then(|| cx.budget.charge(growth));
-        cx.writes.push(records, Then::Reply { request, answer: Answer::Each(outcomes), _room });
+        let framing = transaction.filter(|_| !records.is_empty()).map_or(Framing::Plain, Framing::Within);
+        let then = Then::Reply { request, answer: Answer::Each(outcomes), _room };
+        cx.writes.push_write(Write::new(records, then).framed(framing));
         Ok(())
     }
 
@@ -120,7 +138,9 @@ impl Coordinator {
         let doomed: BTreeSet<_> = partitions
             .iter()
             .filter(|(topic, partition)| {
-                outcome(topic).is_ok() && group.offsets.get(topic, *partition).is_some()
+                let offsets = &group.offsets;
+                outcome(topic).is_ok()
+                    && (offsets.get(topic, *partition).is_some() || offsets.is_pending(topic, *partition))
             })
             .collect();
         let (mut records, mut bytes) = (Vec::new(), 0);

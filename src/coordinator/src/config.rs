@@ -3,6 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use crate::Assignor;
+
 /// The longest text that the stored formats can hold.
 pub(crate) const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
@@ -24,6 +26,13 @@ pub(crate) fn for_log(group: &str) -> &str {
     &group[..group.floor_char_boundary(255)]
 }
 
+/// How often the members of a KIP-848 group heartbeat, and how long they may fail to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+}
+
 /// The broker's `group.*` and `offsets.*` settings. The default is Kafka's.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -36,6 +45,15 @@ pub struct Config {
     pub max_offset_metadata: usize,
     pub offsets_retention: Duration,
     pub retention_check_interval: Duration,
+
+    // For KIP-848 groups.
+    pub consumer_timing: Timing,
+    pub max_consumer_group_size: usize,
+    /// Never empty. The first is the default.
+    pub assignors: Vec<Assignor>,
+    /// Whether a classic group with members may become such a group, and one become classic again.
+    pub may_upgrade: bool,
+    pub may_downgrade: bool,
 }
 
 impl Default for Config {
@@ -48,11 +66,19 @@ impl Default for Config {
             max_offset_metadata: 4096,
             offsets_retention: Duration::from_hours(7 * 24),
             retention_check_interval: Duration::from_mins(10),
+            consumer_timing: Timing {
+                heartbeat_interval: Duration::from_secs(5),
+                session_timeout: Duration::from_secs(45),
+            },
+            max_consumer_group_size: usize::MAX,
+            assignors: Assignor::ALL.into(),
+            may_upgrade: true,
+            may_downgrade: true,
         }
     }
 }
 
-/// The partition of `__consumer_offsets` that holds a group: Kafka's `abs(hashCode) % partitions`, on which
+/// The partition of an internal topic that holds a group or a transactional id: Kafka's `abs(hashCode) % partitions`, on which
 /// tools that read the topic rely.
 pub fn partition_for(group: &str, partitions: NonZeroU32) -> u32 {
     let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));

@@ -3,22 +3,18 @@
 use std::time::Instant;
 use std::vec::Drain;
 
-use shardlog_wire::{ErrorCode, TopicId};
+use shardlog_wire::ErrorCode;
 
 use crate::cleanup::Cleanup;
 use crate::config::{MAX_PROTOCOLS, MAX_TEXT_BYTES};
 use crate::groups::{Groups, empty_group_bytes};
+use crate::markers::Markers;
 use crate::record::encode_batch;
-use crate::writes::{Then, Write, Writes};
+use crate::writes::{Deferred, Framing, Then, Write, Writes};
 use crate::{
-    Answer, Budget, Caller, Config, Description, Effect, Event, Join, Listing, Name, Now, Reply, Request,
-    RequestId,
+    Answer, Beat, Budget, Caller, Config, ConsumerDescription, Description, Effect, Event, Join, Listing,
+    Name, Now, Reply, Request, RequestId, Topics,
 };
-
-/// The cluster's topics as they are now.
-pub trait Topics {
-    fn id_of(&self, name: &str) -> Option<TopicId>;
-}
 
 /// The groups of one partition of `__consumer_offsets`. Built by a [`Loader`](crate::Loader).
 ///
@@ -28,6 +24,7 @@ pub struct Coordinator {
     pub(crate) groups: Groups,
     pub(crate) cx: Context,
     pub(crate) cleanup: Cleanup,
+    pub(crate) markers: Markers,
     /// The batch being appended.
     outstanding: Vec<Write>,
 }
@@ -40,6 +37,8 @@ pub(crate) struct Context {
     pub budget: Budget,
     pub random: fastrand::Rng,
     pub writes: Writes,
+    /// Counts the writes of KIP-848 groups.
+    pub stores: u64,
     effects: Vec<Effect>,
 }
 
@@ -51,10 +50,19 @@ impl Context {
 
 impl Coordinator {
     pub(crate) fn new(config: Config, budget: Budget, seed: u64, now: Now) -> Self {
-        let random = fastrand::Rng::with_seed(seed);
+        let mut random = fastrand::Rng::with_seed(seed);
         Self {
             groups: Groups::default(),
-            cx: Context { now, config, budget, random, writes: Writes::default(), effects: Vec::new() },
+            markers: Markers::new(random.u64(..)),
+            cx: Context {
+                now,
+                config,
+                budget,
+                random,
+                writes: Writes::default(),
+                stores: 0,
+                effects: Vec::new(),
+            },
             cleanup: Cleanup::default(),
             outstanding: Vec::new(),
         }
@@ -64,15 +72,16 @@ impl Coordinator {
     pub fn step(&mut self, event: Event, now: Now, topics: &dyn Topics) -> Drain<'_, Effect> {
         self.cx.now = now;
         match event {
-            Event::Request { id, group, request } => {
-                if let Err(error) = self.handle(id, &group, request, topics) {
+            Event::Request { id, key, request } => {
+                if let Err(error) = self.handle(id, &key, request, topics) {
                     self.cx.reply(id, Err(error));
                 }
             }
             Event::Committed => self.committed(),
             Event::Rejected(error) => self.rejected(error),
             Event::TopicsDeleted => self.cleanup.topics_deleted(),
-            Event::Tick => self.expire_members(),
+            Event::Tick => self.expire_members(topics),
+            Event::Marked(_) => unreachable!("it asks for no markers"),
         }
         self.schedule_expiry();
         self.write_next_batch(topics);
@@ -86,8 +95,14 @@ impl Coordinator {
         members.into_iter().chain(cleanup).min()
     }
 
+    /// `None` unless there is such a classic group.
     pub fn describe(&self, group: &str) -> Option<Description> {
-        self.groups.get(group).map(|group| group.membership.describe())
+        Some(self.groups.get(group)?.membership.as_classic()?.describe())
+    }
+
+    /// `None` unless there is such a KIP-848 group.
+    pub fn describe_consumers(&self, group: &str) -> Option<ConsumerDescription> {
+        Some(self.groups.get(group)?.membership.as_consumer()?.describe(&self.cx.config))
     }
 
     pub fn list(&self) -> impl Iterator<Item = Listing> {
@@ -103,7 +118,10 @@ impl Coordinator {
         topics: &dyn Topics,
     ) -> Result<(), ErrorCode> {
         // As in Kafka, offsets can be kept under an empty id, but nobody can join it.
-        let may_be_nameless = matches!(request, Request::Commit(_) | Request::DeleteGroup);
+        let may_be_nameless = matches!(
+            request,
+            Request::Commit(_) | Request::CommitWithin(..) | Request::Mark { .. } | Request::DeleteGroup
+        );
         if group.len() > MAX_TEXT_BYTES || (group.is_empty() && !may_be_nameless) {
             return Err(ErrorCode::InvalidGroupId);
         }
@@ -113,26 +131,45 @@ impl Coordinator {
         let Self { groups, cx, .. } = self;
         let unknown = Err(ErrorCode::UnknownMemberId);
         match request {
-            Request::Join(join) => self.join(id, group, join),
+            Request::Join(join) => self.join(id, group, join, topics),
             Request::Sync(sync) => {
-                groups.update(group, |group| group.membership.sync(id, sync, cx)).unwrap_or(unknown)
+                groups.update(group, |group| group.membership.sync(id, sync, cx, topics)).unwrap_or(unknown)
             }
             Request::Heartbeat(caller) => {
-                groups.update(group, |group| group.membership.heartbeat(&caller, cx)).unwrap_or(unknown)?;
+                groups
+                    .update(group, |group| group.membership.heartbeat(&caller, cx, topics))
+                    .unwrap_or(unknown)?;
                 cx.reply(id, Ok(Answer::Done));
                 Ok(())
             }
             Request::Leave(leavers) => {
-                self.leave(id, group, &leavers);
+                self.leave(id, group, &leavers, topics);
                 Ok(())
             }
-            Request::Commit(commit) => self.commit(id, group, commit, topics),
+            Request::Commit(commit) => self.commit(id, group, commit, None, topics),
+            Request::CommitWithin(producer, count, _) if self.markers.may_have_ended(producer.id, count) => {
+                Err(ErrorCode::ConcurrentTransactions)
+            }
+            Request::CommitWithin(producer, _, commit) => {
+                self.commit(id, group, commit, Some(producer), topics)
+            }
+            Request::Mark { marker, has_new_epoch } => {
+                self.queue_marker(id, marker, has_new_epoch);
+                Ok(())
+            }
+            Request::Beat(beat) => self.beat(id, group, beat, topics),
             Request::DeleteOffsets(partitions) => self.delete_offsets(id, group, &partitions),
             Request::DeleteGroup => self.delete_group(id, group),
         }
     }
 
-    fn join(&mut self, request: RequestId, id: &Name, join: Join) -> Result<(), ErrorCode> {
+    fn join(
+        &mut self,
+        request: RequestId,
+        id: &Name,
+        join: Join,
+        topics: &dyn Topics,
+    ) -> Result<(), ErrorCode> {
         let Self { groups, cx, .. } = self;
         if !(cx.config.min_session_timeout..=cx.config.max_session_timeout).contains(&join.session_timeout) {
             return Err(ErrorCode::InvalidSessionTimeout);
@@ -148,57 +185,89 @@ impl Coordinator {
                 return Err(ErrorCode::GroupMaxSizeReached);
             }
             groups.create_if_absent(id, &cx.budget);
-            groups.update(id, |group| group.membership.save_if_empty(cx));
+            groups.update(id, |group| group.membership.as_classic_mut().map(|it| it.save_if_empty(cx)));
         }
         let joined = groups.update(id, |group| match group.deleting {
             true => Err(ErrorCode::CoordinatorNotAvailable),
-            false => group.membership.join(request, join, cx),
+            false => group.join(id, request, join, cx, topics),
         });
         joined.unwrap_or(Err(ErrorCode::UnknownMemberId))
     }
 
-    fn leave(&mut self, request: RequestId, id: &Name, leavers: &[Caller]) {
+    fn beat(
+        &mut self,
+        request: RequestId,
+        id: &Name,
+        beat: Beat,
+        topics: &dyn Topics,
+    ) -> Result<(), ErrorCode> {
         let Self { groups, cx, .. } = self;
-        if groups.update(id, |group| group.membership.leave(request, leavers, cx)).is_none() {
+        beat.check(&cx.config)?;
+        if groups.get(id).is_none() && beat.is_join() {
+            if !cx.budget.has_room(empty_group_bytes(id)) {
+                return Err(ErrorCode::GroupMaxSizeReached);
+            }
+            groups.create_if_absent(id, &cx.budget);
+        }
+        let outcome = groups.update(id, |group| match group.deleting {
+            true => Err(ErrorCode::CoordinatorNotAvailable),
+            false => group.beat(id, request, beat, cx, topics),
+        });
+        outcome.unwrap_or(Err(ErrorCode::GroupIdNotFound))
+    }
+
+    fn leave(&mut self, request: RequestId, id: &Name, leavers: &[Caller], topics: &dyn Topics) {
+        let Self { groups, cx, .. } = self;
+        if groups.update(id, |group| group.leave(id, request, leavers, cx, topics)).is_none() {
             cx.reply(request, Ok(Answer::Each(vec![Err(ErrorCode::UnknownMemberId); leavers.len()])));
         }
     }
 
-    fn expire_members(&mut self) {
+    fn expire_members(&mut self, topics: &dyn Topics) {
         const GROUPS_PER_STEP: usize = 100;
         let Self { groups, cx, .. } = self;
         for _ in 0..GROUPS_PER_STEP {
             let due = groups.next_deadline().filter(|(deadline, _)| *deadline <= cx.now.instant);
             let Some((_, id)) = due.cloned() else { break };
-            groups.update(&id, |group| group.membership.expire(cx));
+            groups.update(&id, |group| group.expire(&id, cx, topics));
         }
     }
 
     fn write_next_batch(&mut self, topics: &dyn Topics) {
         while self.outstanding.is_empty() {
-            self.outstanding = match self.cx.writes.take_deletion() {
-                Some((group, request)) => vec![self.continue_deletion(group, request)],
+            self.outstanding = match self.cx.writes.take_deferred() {
+                Some(Deferred::DeleteGroup(group, request)) => vec![self.continue_deletion(group, request)],
+                Some(Deferred::Mark { marker, has_new_epoch, request }) => {
+                    vec![self.decide_marker(request, marker, has_new_epoch)]
+                }
                 None => self.continue_sweep(topics),
             };
             self.cx.writes.fill(&mut self.outstanding);
-            if self.outstanding.is_empty() {
-                return;
-            }
+            let (Some(first), now_ms) = (self.outstanding.first(), self.cx.now.unix_ms) else { return };
             let mut records = self.outstanding.iter().flat_map(|write| &write.records).peekable();
-            if records.peek().is_some() {
-                self.cx.effects.push(Effect::Append(encode_batch(records, self.cx.now.unix_ms)));
-            } else {
-                self.committed();
+            let batch = match first.framing {
+                Framing::Marker(marker) => Some(marker.encode(now_ms).into()),
+                Framing::Within(producer) => Some(encode_batch(records, Some(producer), now_ms)),
+                Framing::Plain => records.peek().is_some().then(|| encode_batch(records, None, now_ms)),
+            };
+            match batch {
+                Some(batch) => self.cx.effects.push(Effect::Append(batch)),
+                None => self.committed(),
             }
         }
     }
 
     fn committed(&mut self) {
-        for write in std::mem::take(&mut self.outstanding) {
-            for record in write.records {
-                self.groups.apply(record, &self.cx.budget);
+        for Write { records, then, framing, .. } in std::mem::take(&mut self.outstanding) {
+            match framing {
+                Framing::Plain => records.into_iter().for_each(|it| self.groups.apply(it, &self.cx.budget)),
+                Framing::Within(producer) => {
+                    self.open(producer);
+                    records.into_iter().for_each(|record| self.apply_within(producer, record));
+                }
+                Framing::Marker(marker) => self.apply_marker(marker),
             }
-            self.conclude(write.then, Ok(()));
+            self.conclude(then, Ok(()));
         }
     }
 
@@ -218,9 +287,20 @@ impl Coordinator {
             Then::Nothing => {}
             Then::Reply { request, answer, .. } => cx.reply(request, result.map(|()| answer)),
             Then::ReplyAnyway(request, answer) => cx.reply(request, Ok(answer)),
-            Then::Saved(id, why) => _ = groups.update(&id, |group| group.membership.saved(why, result, cx)),
+            Then::Refuse(request, error) => cx.reply(request, Err(error)),
+            Then::Saved(id, why) => {
+                groups.update(&id, |group| {
+                    group.membership.as_classic_mut().map(|it| it.saved(why, result, cx))
+                });
+            }
+            Then::Stored(id, serial, keys) => {
+                _ = groups.update(&id, |it| it.stored(serial, keys, result, cx))
+            }
             Then::Deleted(id, request) => {
                 groups.update(&id, |group| group.deleting = false);
+                if result.is_ok() {
+                    groups.remove(&id);
+                }
                 if let Some(request) = request {
                     cx.reply(request, result.map(|()| Answer::Done));
                 }

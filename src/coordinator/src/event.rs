@@ -6,7 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use shardlog_wire::batch::Marker;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset};
+
+use crate::transactions::{Ending, Identity};
+use crate::{Beat, Beaten, MarkerCount};
 
 /// A group id, member id, topic name or the like: any text, and cheap to clone.
 pub type Name = Arc<str>;
@@ -27,15 +31,18 @@ pub struct Generation(pub i32);
 pub struct RequestId(pub u64);
 
 #[derive(Debug)]
-pub enum Event {
-    /// Gets exactly one [`Effect::Reply`], in this step or a later one.
-    Request { id: RequestId, group: Name, request: Request },
+pub enum Event<R = Request> {
+    /// Gets exactly one [`Effect::Reply`], in this step or a later one. `key` is a group's id or a
+    /// transactional id.
+    Request { id: RequestId, key: Name, request: R },
     /// The outstanding [`Effect::Append`] is committed.
     Committed,
     /// The outstanding append left nothing in the log. Whoever waits on it gets this error.
     ///
     /// If the append may yet commit, there is nothing true to say: drop the coordinator and load it again.
     Rejected(ErrorCode),
+    /// Every marker of this transactional id's [`Effect::Mark`] is committed.
+    Marked(Name),
     /// Some topic is gone, or has a new id.
     TopicsDeleted,
     /// The coordinator's next deadline has come.
@@ -43,10 +50,12 @@ pub enum Event {
 }
 
 #[derive(Debug)]
-pub enum Effect {
+pub enum Effect<A = Answer> {
     /// Append this record batch to the partition. No other follows until its outcome is reported.
     Append(Bytes),
-    Reply(RequestId, Reply),
+    /// Have a transaction's markers written, however long that takes.
+    Mark(Name, Ending),
+    Reply(RequestId, Reply<A>),
 }
 
 #[derive(Debug)]
@@ -61,13 +70,20 @@ pub enum Request {
     Leave(Vec<Caller>),
     /// Answered by [`Answer::Each`] partition.
     Commit(Commit),
+    /// The same within a transaction, whose coordinator confirmed it after the count was taken. Fails with
+    /// `ConcurrentTransactions` if a marker may have ended it since.
+    CommitWithin(Identity, MarkerCount, Commit),
+    /// Ends a producer's commits in all groups. Answered by [`Answer::Done`].
+    Mark { marker: Marker, has_new_epoch: bool },
+    /// KIP-848's only request. Answered by [`Answer::Beaten`].
+    Beat(Beat),
     /// Answered by [`Answer::Each`] topic and partition.
     DeleteOffsets(Vec<(Name, i32)>),
     /// Answered by [`Answer::Done`].
     DeleteGroup,
 }
 
-pub type Reply = Result<Answer, ErrorCode>;
+pub type Reply<A = Answer> = Result<A, ErrorCode>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
@@ -75,6 +91,7 @@ pub enum Answer {
     /// Join again with this id (KIP-394).
     MemberIdRequired(Name),
     Synced(Synced),
+    Beaten(Beaten),
     /// An outcome for each item of the request, in order.
     Each(Vec<Result<(), ErrorCode>>),
     Done,

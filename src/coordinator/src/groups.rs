@@ -7,6 +7,8 @@ use std::time::Instant;
 
 use crate::budget::Charge;
 use crate::classic::ClassicGroup;
+use crate::consumer::Key;
+use crate::membership::Membership;
 use crate::offsets::Offsets;
 use crate::record::Record;
 use crate::{Budget, Name};
@@ -17,7 +19,9 @@ const GROUP_BYTES: usize = 2048;
 /// A group that only stores offsets has an empty membership without a protocol type.
 #[derive(Debug)]
 pub(crate) struct Group {
-    pub membership: ClassicGroup,
+    pub membership: Membership,
+    /// What the log may still hold of the KIP-848 group that it was.
+    pub leftovers: BTreeSet<Key>,
     pub offsets: Offsets,
     /// Its tombstone is on the way to the log. Until the outcome is known, nobody joins it and its deadlines wait,
     /// so that no record of it can follow the tombstone.
@@ -60,7 +64,8 @@ impl Groups {
     pub(crate) fn create_if_absent(&mut self, id: &Name, budget: &Budget) {
         if !self.by_id.contains_key(id) {
             let group = Group {
-                membership: ClassicGroup::new(id.clone()),
+                membership: Membership::Classic(ClassicGroup::new(id.clone())),
+                leftovers: BTreeSet::new(),
                 offsets: Offsets::default(),
                 deleting: false,
                 charge: budget.charge(empty_group_bytes(id)),
@@ -74,7 +79,10 @@ impl Groups {
     pub(crate) fn update<R>(&mut self, id: &Name, change: impl FnOnce(&mut Group) -> R) -> Option<R> {
         let group = self.by_id.get_mut(id)?;
         let result = change(group);
-        group.charge.set(empty_group_bytes(id) + group.membership.bytes() + group.offsets.bytes());
+        let leftovers = group.leftovers.len() * Key::BYTES;
+        group
+            .charge
+            .set(empty_group_bytes(id) + group.membership.bytes() + group.offsets.bytes() + leftovers);
         let deadline = group.membership.wake().filter(|_| !group.deleting);
         if deadline != group.indexed {
             if let Some(old) = std::mem::replace(&mut group.indexed, deadline) {
@@ -85,8 +93,8 @@ impl Groups {
         Some(result)
     }
 
-    /// Applies a committed record, live or in replay. A group's own record only makes sure that the group exists:
-    /// live, the membership is already there or beyond.
+    /// Applies a committed record, live or in replay, if it is an offset's. Live, a membership is already where
+    /// its records say, or beyond.
     pub(crate) fn apply(&mut self, record: Record, budget: &Budget) {
         match record {
             Record::Offset { group, topic, partition, value: Some(offset) } => {
@@ -96,12 +104,13 @@ impl Groups {
             Record::Offset { group, topic, partition, value: None } => {
                 self.update(&group, |group| group.offsets.remove(&topic, partition));
             }
-            Record::Group { group, value: Some(_) } => self.create_if_absent(&group, budget),
-            Record::Group { group, value: None } => {
-                if let Some(deadline) = self.by_id.remove(&group).and_then(|removed| removed.indexed) {
-                    self.deadlines.remove(&(deadline, group));
-                }
-            }
+            Record::Group { .. } | Record::Consumer { .. } => {}
+        }
+    }
+
+    pub(crate) fn remove(&mut self, id: &Name) {
+        if let Some(deadline) = self.by_id.remove(id).and_then(|removed| removed.indexed) {
+            self.deadlines.remove(&(deadline, id.clone()));
         }
     }
 }

@@ -1,8 +1,8 @@
-//! One group's committed offsets. Only committed records change them.
+//! One group's offsets: those that are committed, and those that wait for their transactions. Only committed records change them.
 
 use std::collections::BTreeMap;
 
-use shardlog_wire::{LeaderEpoch, Offset, TopicId};
+use shardlog_wire::{LeaderEpoch, Offset, ProducerId, TopicId};
 
 use crate::Name;
 use crate::record::Record;
@@ -31,9 +31,20 @@ impl CommittedOffset {
 
 pub(crate) type Partitions = BTreeMap<i32, CommittedOffset>;
 
+/// The open transactions' offsets in one partition, in the order of the log. Of two records the later wins, as it
+/// does in compaction, so an offset that has been overtaken is `None`.
+type Pending = Vec<(ProducerId, Option<CommittedOffset>)>;
+
+fn pending_bytes(topic: &str, pending: &Pending) -> usize {
+    let each =
+        |(_, offset): &(_, Option<CommittedOffset>)| offset.as_ref().map_or(OFFSET_BYTES, |it| it.bytes());
+    pending.iter().map(|it| topic.len() + OFFSET_BYTES + each(it)).sum()
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Offsets {
     topics: BTreeMap<Name, Partitions>,
+    pending: BTreeMap<(Name, i32), Pending>,
     bytes: usize,
 }
 
@@ -68,7 +79,61 @@ impl Offsets {
         growth
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.topics.is_empty() && self.pending.is_empty()
+    }
+
+    pub(crate) fn is_pending(&self, topic: &str, partition: i32) -> bool {
+        !self.pending.is_empty() && self.pending.contains_key(&(topic.into(), partition))
+    }
+
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &(Name, i32)> {
+        self.pending.keys()
+    }
+
+    fn edit_pending<R>(&mut self, key: &(Name, i32), edit: impl FnOnce(&mut Pending) -> R) -> R {
+        let mut pending = self.pending.remove(key).unwrap_or_default();
+        self.bytes -= pending_bytes(&key.0, &pending);
+        let result = edit(&mut pending);
+        self.bytes += pending_bytes(&key.0, &pending);
+        self.pending.extend((!pending.is_empty()).then(|| (key.clone(), pending)));
+        result
+    }
+
+    pub(crate) fn insert_pending(
+        &mut self,
+        producer: ProducerId,
+        key: &(Name, i32),
+        offset: CommittedOffset,
+    ) {
+        self.edit_pending(key, |pending| {
+            pending.retain(|(id, _)| *id != producer);
+            pending.push((producer, Some(offset)));
+        });
+    }
+
+    pub(crate) fn end_pending(&mut self, producer: ProducerId, key: &(Name, i32), commits: bool) {
+        let committed = self.edit_pending(key, |pending| {
+            let place = pending.iter().position(|(id, _)| *id == producer)?;
+            let offset = pending.remove(place).1.filter(|_| commits)?;
+            pending[..place].iter_mut().for_each(|(_, earlier)| *earlier = None);
+            Some(offset)
+        });
+        if let Some(offset) = committed {
+            self.set(key.0.clone(), key.1, offset);
+        }
+    }
+
     pub(crate) fn insert(&mut self, topic: Name, partition: i32, offset: CommittedOffset) {
+        if !self.pending.is_empty() {
+            let overtake =
+                |pending: &mut Pending| pending.iter_mut().for_each(|(_, earlier)| *earlier = None);
+            self.edit_pending(&(topic.clone(), partition), overtake);
+        }
+        self.set(topic, partition, offset);
+    }
+
+    fn set(&mut self, topic: Name, partition: i32, offset: CommittedOffset) {
         self.bytes += offset.bytes();
         let partitions = self.topics.entry(topic).or_insert_with_key(|topic| {
             self.bytes += TOPIC_BYTES + topic.len();
@@ -78,6 +143,9 @@ impl Offsets {
     }
 
     pub(crate) fn remove(&mut self, topic: &str, partition: i32) {
+        if !self.pending.is_empty() {
+            self.edit_pending(&(topic.into(), partition), Vec::clear);
+        }
         let Some(partitions) = self.topics.get_mut(topic) else { return };
         self.bytes -= partitions.remove(&partition).map_or(0, |old| old.bytes());
         if partitions.is_empty() {

@@ -6,11 +6,14 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, TryGetError};
-use shardlog_wire::batch::{self, BatchBuilder};
+use bytes::{BufMut, Bytes};
+use shardlog_wire::batch::{self, BatchBuilder, Producer};
+use shardlog_wire::primitives::{Encoding, Reader};
 use shardlog_wire::{Compression, LeaderEpoch, Malformed, Offset, TopicId};
 use uuid::Uuid;
 
+use crate::consumer::Key;
+use crate::transactions::Identity;
 use crate::{CommittedOffset, Generation, Name};
 
 const OFFSET_KEY: i16 = 1;
@@ -21,14 +24,31 @@ const OFFSET_VALUE: i16 = 3;
 const GROUP_VALUE: i16 = 3;
 const TOPIC_ID_HEADER: &[u8] = b"topic.id";
 
+pub(crate) const PLAIN: Encoding = Encoding { flexible: false };
+pub(crate) const FLEXIBLE: Encoding = Encoding { flexible: true };
+
 /// More than the numbers and lengths of any record, or of a member in one.
 const FIXED_BYTES: usize = 96;
 
 /// A value of `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Record {
-    Offset { group: Name, topic: Name, partition: i32, value: Option<CommittedOffset> },
-    Group { group: Name, value: Option<StoredGroup> },
+    Offset {
+        group: Name,
+        topic: Name,
+        partition: i32,
+        value: Option<CommittedOffset>,
+    },
+    Group {
+        group: Name,
+        value: Option<StoredGroup>,
+    },
+    /// A part of a KIP-848 group, which codes its own values.
+    Consumer {
+        group: Name,
+        key: Key,
+        value: Option<Vec<u8>>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +90,9 @@ impl Record {
                 group.len() + topic.len() + value.as_ref().map_or(0, |value| value.metadata.len())
             }
             Self::Group { group, value: None } => group.len(),
+            Self::Consumer { group, key, value } => {
+                group.len() + key.member().map_or(0, |id| id.len()) + value.as_ref().map_or(0, Vec::len)
+            }
             Self::Group { group, value: Some(stored) } => {
                 let texts = len(&stored.protocol_type) + len(&stored.protocol) + len(&stored.leader);
                 group.len() + texts + stored.members.iter().map(member).sum::<usize>()
@@ -80,8 +103,8 @@ impl Record {
 
     /// `None` for a kind of record that this version does not know, which a later one may have written.
     pub(crate) fn decode(record: &batch::Record) -> Result<Option<Self>, Malformed> {
-        let mut key = Reader(record.key.unwrap_or_default());
-        let value = record.value.map(Reader);
+        let mut key = Reader::new(record.key.unwrap_or_default());
+        let value = record.value.map(Reader::new);
         Ok(Some(match key.i16()? {
             OFFSET_KEY => Self::Offset {
                 group: key.text()?.into(),
@@ -90,12 +113,21 @@ impl Record {
                 value: value.map(|value| read_offset(value, record.headers)).transpose()?,
             },
             GROUP_KEY => Self::Group { group: key.text()?.into(), value: value.map(read_group).transpose()? },
+            kind if Key::KINDS.contains(&kind) => Self::Consumer {
+                group: key.text()?.into(),
+                key: Key::read(kind, &mut key)?,
+                value: record.value.map(<[u8]>::to_vec),
+            },
             _ => return Ok(None),
         }))
     }
 }
 
-pub(crate) fn encode_batch<'a>(records: impl Iterator<Item = &'a Record>, timestamp: i64) -> Bytes {
+pub(crate) fn encode_batch<'a>(
+    records: impl Iterator<Item = &'a Record>,
+    transaction: Option<Identity>,
+    timestamp: i64,
+) -> Bytes {
     let mut batch = BatchBuilder::default();
     let (mut key, mut out) = (Vec::new(), Vec::new());
     for record in records {
@@ -105,8 +137,8 @@ pub(crate) fn encode_batch<'a>(records: impl Iterator<Item = &'a Record>, timest
         match record {
             Record::Offset { group, topic, partition, value } => {
                 key.put_i16(OFFSET_KEY);
-                put_text(&mut key, Some(group));
-                put_text(&mut key, Some(topic));
+                PLAIN.text(&mut key, Some(group));
+                PLAIN.text(&mut key, Some(topic));
                 key.put_i32(*partition);
                 if let Some(offset) = value {
                     put_offset(&mut out, offset);
@@ -115,15 +147,23 @@ pub(crate) fn encode_batch<'a>(records: impl Iterator<Item = &'a Record>, timest
             }
             Record::Group { group, value } => {
                 key.put_i16(GROUP_KEY);
-                put_text(&mut key, Some(group));
+                PLAIN.text(&mut key, Some(group));
                 if let Some(stored) = value {
                     put_group(&mut out, stored);
                 }
             }
+            Record::Consumer { group, key: part, value } => {
+                part.put(group, &mut key);
+                out.extend_from_slice(value.as_deref().unwrap_or_default());
+            }
         }
         batch.push(timestamp, Some(&key), (!out.is_empty()).then_some(&out), header.as_slice());
     }
-    batch.finish(Compression::None, None).into()
+    if transaction.is_some() {
+        batch.set_transactional(false);
+    }
+    let producer = transaction.map(|Identity { id, epoch }| Producer { id, epoch, base_sequence: 0 });
+    batch.finish(Compression::None, producer).into()
 }
 
 fn put_offset(out: &mut Vec<u8>, offset: &CommittedOffset) {
@@ -132,7 +172,7 @@ fn put_offset(out: &mut Vec<u8>, offset: &CommittedOffset) {
     if offset.expires_ms.is_none() {
         out.put_i32(LeaderEpoch::to_wire(offset.leader_epoch));
     }
-    put_text(out, Some(&offset.metadata));
+    PLAIN.text(out, Some(&offset.metadata));
     out.put_i64(offset.committed_ms);
     if let Some(expires_ms) = offset.expires_ms {
         out.put_i64(expires_ms);
@@ -140,7 +180,7 @@ fn put_offset(out: &mut Vec<u8>, offset: &CommittedOffset) {
 }
 
 fn read_offset(mut value: Reader, mut headers: batch::Headers) -> Result<CommittedOffset, Malformed> {
-    let expires = value.version(&[EXPIRING_OFFSET_VALUE, OFFSET_VALUE])? == EXPIRING_OFFSET_VALUE;
+    let expires = read_version(&mut value, &[EXPIRING_OFFSET_VALUE, OFFSET_VALUE])? == EXPIRING_OFFSET_VALUE;
     let topic_id = headers
         .find_map(|(name, id)| Uuid::from_slice(id.filter(|_| name == TOPIC_ID_HEADER)?).ok())
         .ok_or_else(|| Malformed::new("an offset has no topic id"))?;
@@ -156,34 +196,33 @@ fn read_offset(mut value: Reader, mut headers: batch::Headers) -> Result<Committ
 
 fn put_group(out: &mut Vec<u8>, group: &StoredGroup) {
     out.put_i16(GROUP_VALUE);
-    put_text(out, Some(group.protocol_type.as_deref().unwrap_or_default()));
+    PLAIN.text(out, Some(group.protocol_type.as_deref().unwrap_or_default()));
     out.put_i32(group.generation.0);
-    put_text(out, group.protocol.as_deref());
-    put_text(out, group.leader.as_deref());
+    PLAIN.text(out, group.protocol.as_deref());
+    PLAIN.text(out, group.leader.as_deref());
     out.put_i64(group.generation_ms.unwrap_or(-1));
     out.put_i32(group.members.len() as i32);
     for member in &group.members {
-        put_text(out, Some(&member.id));
-        put_text(out, member.instance_id.as_deref());
-        put_text(out, Some(&member.client_id));
-        put_text(out, Some(&member.client_host));
+        PLAIN.text(out, Some(&member.id));
+        PLAIN.text(out, member.instance_id.as_deref());
+        PLAIN.text(out, Some(&member.client_id));
+        PLAIN.text(out, Some(&member.client_host));
         for timeout in [member.rebalance_timeout, member.session_timeout] {
-            out.put_i32(timeout.as_millis().try_into().unwrap_or(i32::MAX));
+            put_millis(out, timeout);
         }
         for bytes in [&member.metadata, &member.assignment] {
-            out.put_i32(bytes.len() as i32);
-            out.put_slice(bytes);
+            PLAIN.bytes(out, bytes);
         }
     }
 }
 
 fn read_group(mut value: Reader) -> Result<StoredGroup, Malformed> {
-    value.version(&[GROUP_VALUE])?;
+    read_version(&mut value, &[GROUP_VALUE])?;
     Ok(StoredGroup {
-        protocol_type: value.name()?.filter(|name| !name.is_empty()),
+        protocol_type: read_name(&mut value)?.filter(|name| !name.is_empty()),
         generation: Generation(value.i32()?),
-        protocol: value.name()?,
-        leader: value.name()?,
+        protocol: read_name(&mut value)?,
+        leader: read_name(&mut value)?,
         generation_ms: Some(value.i64()?).filter(|&ms| ms != -1),
         members: (0..value.i32()?).map(|_| read_member(&mut value)).collect::<Result<_, _>>()?,
     })
@@ -192,79 +231,40 @@ fn read_group(mut value: Reader) -> Result<StoredGroup, Malformed> {
 fn read_member(value: &mut Reader) -> Result<StoredMember, Malformed> {
     Ok(StoredMember {
         id: value.text()?.into(),
-        instance_id: value.name()?,
+        instance_id: read_name(value)?,
         client_id: value.text()?.into(),
         client_host: value.text()?.into(),
-        rebalance_timeout: Duration::from_millis(value.size()? as u64),
-        session_timeout: Duration::from_millis(value.size()? as u64),
-        metadata: value.bytes()?,
-        assignment: value.bytes()?,
+        rebalance_timeout: read_millis(value)?,
+        session_timeout: read_millis(value)?,
+        metadata: Bytes::copy_from_slice(value.bytes()?),
+        assignment: Bytes::copy_from_slice(value.bytes()?),
     })
 }
 
 /// Visits the topics in a consumer's metadata. Every version of it starts with them.
 pub(crate) fn each_subscribed(metadata: &[u8], mut visit: impl FnMut(&str)) -> Result<(), Malformed> {
-    let mut metadata = Reader(metadata);
+    let mut metadata = Reader::new(metadata);
     let _version = metadata.i16()?;
-    (0..metadata.size()?).try_for_each(|_| metadata.text().map(&mut visit))
+    (0..metadata.count()?).try_for_each(|_| metadata.text().map(&mut visit))
 }
 
-fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
-    out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("longer texts are refused on arrival")));
-    out.put_slice(text.unwrap_or_default().as_bytes());
+pub(crate) fn put_millis(out: &mut Vec<u8>, span: Duration) {
+    out.put_i32(span.as_millis().try_into().unwrap_or(i32::MAX));
 }
 
-struct Reader<'a>(&'a [u8]);
-
-fn ends_early(_: TryGetError) -> Malformed {
-    Malformed::new("a record ends early")
+pub(crate) fn read_millis(value: &mut Reader) -> Result<Duration, Malformed> {
+    Ok(Duration::from_millis(value.i32()?.try_into().unwrap_or(0)))
 }
 
-impl<'a> Reader<'a> {
-    fn i16(&mut self) -> Result<i16, Malformed> {
-        self.0.try_get_i16().map_err(ends_early)
-    }
+pub(crate) fn read_name(value: &mut Reader) -> Result<Option<Name>, Malformed> {
+    Ok(value.nullable_text()?.map(Name::from))
+}
 
-    fn i32(&mut self) -> Result<i32, Malformed> {
-        self.0.try_get_i32().map_err(ends_early)
-    }
-
-    fn i64(&mut self) -> Result<i64, Malformed> {
-        self.0.try_get_i64().map_err(ends_early)
-    }
-
-    fn version(&mut self, known: &[i16]) -> Result<i16, Malformed> {
-        match self.i16()? {
-            version if known.contains(&version) => Ok(version),
-            version => {
-                Err(Malformed::new(format!("a value has version {version}, which needs a newer shardlog")))
-            }
+pub(crate) fn read_version(value: &mut Reader, known: &[i16]) -> Result<i16, Malformed> {
+    match value.i16()? {
+        version if known.contains(&version) => Ok(version),
+        version => {
+            Err(Malformed::new(format!("a value has version {version}, which needs a newer shardlog")))
         }
-    }
-
-    fn size(&mut self) -> Result<usize, Malformed> {
-        self.i32()?.try_into().map_err(|_| Malformed::new("a size is negative"))
-    }
-
-    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
-        self.0.split_off(..len).ok_or_else(|| Malformed::new("a field is longer than its record"))
-    }
-
-    fn bytes(&mut self) -> Result<Bytes, Malformed> {
-        let len = self.size()?;
-        self.take(len).map(Bytes::copy_from_slice)
-    }
-
-    fn nullable_text(&mut self) -> Result<Option<&'a str>, Malformed> {
-        let Ok(len) = self.i16()?.try_into() else { return Ok(None) };
-        str::from_utf8(self.take(len)?).map(Some).map_err(|_| Malformed::new("a text is not UTF-8"))
-    }
-
-    fn text(&mut self) -> Result<&'a str, Malformed> {
-        self.nullable_text()?.ok_or_else(|| Malformed::new("a required text is null"))
-    }
-
-    fn name(&mut self) -> Result<Option<Name>, Malformed> {
-        Ok(self.nullable_text()?.map(Name::from))
     }
 }

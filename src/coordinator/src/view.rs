@@ -9,12 +9,38 @@ pub enum GroupState {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
+    /// Like the next, only in a KIP-848 group.
+    Assigning,
+    Reconciling,
     Stable,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    Classic,
+    /// KIP-848's.
+    Consumer,
+}
+
+impl GroupKind {
+    /// As the protocol spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+        }
+    }
+}
+
 impl GroupState {
-    pub const ALL: [Self; 4] =
-        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
+    pub const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::PreparingRebalance,
+        Self::CompletingRebalance,
+        Self::Assigning,
+        Self::Reconciling,
+        Self::Stable,
+    ];
 
     /// As the protocol spells it.
     pub fn name(self) -> &'static str {
@@ -22,6 +48,8 @@ impl GroupState {
             Self::Empty => "Empty",
             Self::PreparingRebalance => "PreparingRebalance",
             Self::CompletingRebalance => "CompletingRebalance",
+            Self::Assigning => "Assigning",
+            Self::Reconciling => "Reconciling",
             Self::Stable => "Stable",
         }
     }
@@ -30,6 +58,7 @@ impl GroupState {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
     pub group: Name,
+    pub kind: GroupKind,
     pub state: GroupState,
     /// Absent for a group that only stores offsets.
     pub protocol_type: Option<Name>,

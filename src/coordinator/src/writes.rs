@@ -5,9 +5,14 @@
 
 use std::collections::VecDeque;
 
+use shardlog_wire::ErrorCode;
+use shardlog_wire::batch::Marker;
+
 use crate::budget::Charge;
 use crate::classic::Saving;
+use crate::consumer::Key;
 use crate::record::Record;
+use crate::transactions::Identity;
 use crate::{Answer, Name, RequestId};
 
 /// Where gathering stops. A single write that is larger gets a batch to itself.
@@ -22,7 +27,16 @@ const JOB_BYTES: usize = 256;
 pub(crate) struct Write {
     pub records: Vec<Record>,
     pub then: Then,
+    pub framing: Framing,
     bytes: usize,
+}
+
+/// Only plain writes share a batch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Framing {
+    Plain,
+    Within(Identity),
+    Marker(Marker),
 }
 
 #[derive(Debug)]
@@ -35,8 +49,11 @@ pub(crate) enum Then {
         _room: Option<Charge>,
     },
     ReplyAnyway(RequestId, Answer),
-    /// Tell the group's membership.
+    Refuse(RequestId, ErrorCode),
+    /// Tell the classic group.
     Saved(Name, Saving),
+    /// Tell the KIP-848 group the write's serial number, and what it held.
+    Stored(Name, u64, Vec<Key>),
     /// They end with the group's tombstone.
     Deleted(Name, Option<RequestId>),
 }
@@ -47,17 +64,31 @@ impl Write {
             Then::Reply { answer: Answer::Each(items), .. } | Then::ReplyAnyway(_, Answer::Each(items)) => {
                 size_of_val(items.as_slice())
             }
+            Then::Reply { answer: Answer::Beaten(beaten), .. } => {
+                size_of_val(beaten.assignment.as_deref().unwrap_or_default())
+            }
             _ => 0,
         };
-        Self { bytes: JOB_BYTES + answered + records.iter().map(Record::bytes).sum::<usize>(), records, then }
+        let bytes = JOB_BYTES + answered + records.iter().map(Record::bytes).sum::<usize>();
+        Self { bytes, records, then, framing: Framing::Plain }
+    }
+
+    pub(crate) fn framed(self, framing: Framing) -> Self {
+        Self { framing, ..self }
     }
 }
 
 #[derive(Debug)]
 enum Job {
     Write(Write),
-    /// Becomes records only at the head of the queue, when the commits before it have been applied.
+    Deferred(Deferred),
+}
+
+/// Becomes a write only at the head of the queue, when the commits before it have been applied.
+#[derive(Debug)]
+pub(crate) enum Deferred {
     DeleteGroup(Name, RequestId),
+    Mark { marker: Marker, has_new_epoch: bool, request: RequestId },
 }
 
 #[derive(Debug, Default)]
@@ -72,34 +103,47 @@ impl Writes {
     }
 
     pub(crate) fn push(&mut self, records: Vec<Record>, then: Then) {
-        let write = Write::new(records, then);
+        self.push_write(Write::new(records, then));
+    }
+
+    pub(crate) fn push_write(&mut self, write: Write) {
         self.queued_bytes += write.bytes;
         self.queue.push_back(Job::Write(write));
     }
 
+    pub(crate) fn push_marker(&mut self, marker: Marker, has_new_epoch: bool, request: RequestId) {
+        self.queued_bytes += JOB_BYTES;
+        self.queue.push_back(Job::Deferred(Deferred::Mark { marker, has_new_epoch, request }));
+    }
+
     pub(crate) fn push_deletion(&mut self, group: Name, request: RequestId) {
-        self.queue.push_back(Job::DeleteGroup(group, request));
+        self.queued_bytes += JOB_BYTES;
+        self.queue.push_back(Job::Deferred(Deferred::DeleteGroup(group, request)));
     }
 
-    /// Puts back what [`Self::take_deletion`] gave, when it needs a further batch.
+    /// Puts back a deletion that needs a further batch.
     pub(crate) fn resume_deletion(&mut self, group: Name, request: RequestId) {
-        self.queue.push_front(Job::DeleteGroup(group, request));
+        self.push_deletion(group, request);
+        self.queue.rotate_right(1);
     }
 
-    /// The deletion at the head of the queue, if that is one.
-    pub(crate) fn take_deletion(&mut self) -> Option<(Name, RequestId)> {
-        match self.queue.pop_front_if(|job| matches!(job, Job::DeleteGroup(..)))? {
-            Job::DeleteGroup(group, request) => Some((group, request)),
-            Job::Write(_) => None,
-        }
+    /// The job at the head of the queue, if that is such a one.
+    pub(crate) fn take_deferred(&mut self) -> Option<Deferred> {
+        let Job::Deferred(job) = self.queue.pop_front_if(|job| matches!(job, Job::Deferred(_)))? else {
+            return None;
+        };
+        self.queued_bytes -= JOB_BYTES;
+        Some(job)
     }
 
-    /// Moves writes into `batch` until it is full or a deletion comes next.
+    /// Moves writes into `batch` until it is full, or the next cannot share it.
     pub(crate) fn fill(&mut self, batch: &mut Vec<Write>) {
         let mut bytes = 0;
-        while let Some(Job::Write(write)) = self.queue.pop_front_if(
-            |job| matches!(job, Job::Write(write) if bytes == 0 || bytes + write.bytes <= BATCH_BYTES),
-        ) {
+        while let Some(Job::Write(write)) = self.queue.pop_front_if(|job| {
+            let Job::Write(write) = job else { return false };
+            batch.first().is_none_or(|first| [first.framing, write.framing] == [Framing::Plain; 2])
+                && (bytes == 0 || bytes + write.bytes <= BATCH_BYTES)
+        }) {
             bytes += write.bytes;
             self.queued_bytes -= write.bytes;
             batch.push(write);
@@ -110,7 +154,10 @@ impl Writes {
     pub(crate) fn abandon(&mut self) -> Vec<Then> {
         let then = |job| match job {
             Job::Write(write) => write.then,
-            Job::DeleteGroup(group, request) => Then::Deleted(group, Some(request)),
+            Job::Deferred(Deferred::DeleteGroup(group, request)) => Then::Deleted(group, Some(request)),
+            Job::Deferred(Deferred::Mark { request, .. }) => {
+                Then::Reply { request, answer: Answer::Done, _room: None }
+            }
         };
         std::mem::take(self).queue.into_iter().map(then).collect()
     }

@@ -29,35 +29,59 @@ pub struct Appended {
     pub log_append_time: Option<i64>,
 }
 
+impl Appended {
+    #[inline]
+    fn new(header: &BatchHeader, base_offset: Offset, timestamp: i64) -> Self {
+        Self {
+            base_offset,
+            end: base_offset + i64::from(header.last_offset_delta) + 1,
+            log_append_time: (header.timestamp_type() == TimestampType::LogAppendTime).then_some(timestamp),
+        }
+    }
+}
+
 impl Log {
     /// Gives a batch its offsets and queues it, unless it repeats an earlier one: then that one's
     /// place is returned. Either way it is safe only once the written end has reached its `end`.
     #[inline]
     pub fn append(
         &mut self,
+        batch: Accepted,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Appended, ErrorCode> {
+        let header = &batch.header;
+        if let Some(producer) = header.producer() {
+            if let Some(original) = self.producers.check(producer, header, self.assigned())? {
+                return Ok(Appended::new(header, original.base_offset, original.timestamp));
+            }
+            if !header.is_transactional() {
+                self.check_outside_transaction(producer)?;
+            }
+        }
+        self.append_unchecked(batch, epoch, now_ms)
+    }
+
+    /// The same for the broker's own batches, whose sequences mean nothing.
+    #[inline]
+    pub fn append_unchecked(
+        &mut self,
         mut batch: Accepted,
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Appended, ErrorCode> {
         let (header, base_offset) = (&mut batch.header, self.assigned());
-        let place = |header: &BatchHeader, base_offset: Offset, timestamp| Appended {
-            base_offset,
-            end: base_offset + i64::from(header.last_offset_delta) + 1,
-            log_append_time: (header.timestamp_type() == TimestampType::LogAppendTime).then_some(timestamp),
-        };
         if header.size() as u64 > self.config.segment_bytes {
             return Err(ErrorCode::RecordListTooLarge);
         }
         header.base_offset = base_offset;
         header.set_leader_epoch(epoch);
         if let Some(producer) = header.producer() {
-            if let Some(original) = self.producers.check(producer, header, base_offset)? {
-                return Ok(place(header, original.base_offset, original.timestamp));
-            }
-            self.producers.record(producer, header, self.committed().offset, self.written().offset, now_ms);
+            let (committed, written) = (self.committed().offset, self.written().offset);
+            self.producers.record(producer, (header, &batch.body), committed, written, now_ms);
         }
         self.epochs.begin(epoch, base_offset);
-        let appended = place(header, base_offset, header.max_timestamp);
+        let appended = Appended::new(header, base_offset, header.max_timestamp);
         self.pending.push(batch);
         Ok(appended)
     }
@@ -217,6 +241,7 @@ impl Log {
         let before = active.summary.size;
         active.begin_write();
         for batch in self.pending.drain(..count) {
+            self.transactions.track(active, &batch.header, &batch.body);
             active.track(&batch.header, self.config.index_interval_bytes);
         }
         active.summary.written_ms = now_ms;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shardlog_wire::{Offset, ProducerId};
+use shardlog_wire::{LeaderEpoch, Offset, ProducerId};
 
 use crate::compaction::{Cleaned, Progress};
 use crate::directory::LOG;
@@ -16,7 +16,8 @@ use crate::epochs::Epochs;
 use crate::error::Context;
 use crate::index::{Entries, Stored};
 use crate::producers::ProducerState;
-use crate::segment::{SegmentFiles, Summary};
+use crate::segment::{Segment, SegmentFiles, Summary};
+use crate::transactions::{AbortedIndex, TransactionSummary, Transactions};
 use crate::{Directory, DiskFile, Error, Flush, Flushed, Log, Mark, Trash};
 
 pub(crate) const FILE: &str = "shardlog.checkpoint";
@@ -25,6 +26,8 @@ const STAGED: &str = "shardlog.checkpoint.tmp";
 const MAGIC: &[u8] = b"SLCP";
 /// Any change to [`State`] or a type in it needs a new version, and a reader for the old.
 const VERSION: u8 = 1;
+/// The same, with an [`Appendix`] after the state. Only a log that has met transactions is stored so.
+const VERSION_WITH_TRANSACTIONS: u8 = 2;
 /// From this many logs on, one sync of the file system is quicker than two or more for each.
 const MANY: usize = 32;
 
@@ -36,9 +39,42 @@ pub(crate) struct State {
     pub epochs: Epochs,
     pub producers: Vec<(ProducerId, ProducerState)>,
     pub compaction: Progress,
+    #[serde(skip)]
+    pub transactions: Transactions,
+}
+
+/// The fields that [`State`] and its parts leave out. The lists are in the order of its own.
+#[derive(Serialize, Deserialize)]
+struct Appendix {
+    transactions: Transactions,
+    segments: Vec<TransactionSummary>,
+    coordinator_epochs: Vec<Option<LeaderEpoch>>,
 }
 
 impl State {
+    fn appendix(&self) -> Option<Appendix> {
+        let has_met_any = self.transactions != Transactions::default()
+            || self.segments.iter().any(|summary| summary.transactions.since.is_some());
+        has_met_any.then(|| Appendix {
+            transactions: self.transactions.clone(),
+            segments: self.segments.iter().map(|summary| summary.transactions).collect(),
+            coordinator_epochs: self.producers.iter().map(|(_, state)| state.coordinator_epoch).collect(),
+        })
+    }
+
+    fn decode(encoded: &[u8], version: u8) -> postcard::Result<Self> {
+        let (mut state, rest): (Self, _) = postcard::take_from_bytes(encoded)?;
+        if version == VERSION_WITH_TRANSACTIONS {
+            let Appendix { transactions, segments, coordinator_epochs } = postcard::from_bytes(rest)?;
+            state.transactions = transactions;
+            state.segments.iter_mut().zip(segments).for_each(|(summary, it)| summary.transactions = it);
+            for ((_, producer), epoch) in state.producers.iter_mut().zip(coordinator_epochs) {
+                producer.coordinator_epoch = epoch;
+            }
+        }
+        Ok(state)
+    }
+
     /// Blocks.
     pub fn read(directory: &Directory) -> Result<Option<Self>, Error> {
         let path = directory.path().join(FILE);
@@ -46,10 +82,12 @@ impl State {
         let checked =
             bytes.split_last_chunk().filter(|(rest, crc)| crc32c::crc32c(rest) == u32::from_be_bytes(**crc));
         let fault = match checked.and_then(|(rest, _)| rest.strip_prefix(MAGIC)?.split_first()) {
-            Some((&VERSION, encoded)) => match postcard::from_bytes(encoded) {
-                Ok(state) => return Ok(Some(state)),
-                Err(error) => error.to_string(),
-            },
+            Some((&version @ (VERSION | VERSION_WITH_TRANSACTIONS), encoded)) => {
+                match Self::decode(encoded, version) {
+                    Ok(state) => return Ok(Some(state)),
+                    Err(error) => error.to_string(),
+                }
+            }
             Some((version, _)) => format!("it has version {version}, from a newer shardlog"),
             None => "it does not match its CRC".to_owned(),
         };
@@ -57,7 +95,11 @@ impl State {
     }
 
     fn encode(&self) -> Vec<u8> {
-        let mut bytes = postcard::to_extend(self, [MAGIC, &[VERSION]].concat()).expect("it is plain data");
+        let encoded = match self.appendix() {
+            None => postcard::to_extend(self, [MAGIC, &[VERSION]].concat()),
+            Some(it) => postcard::to_extend(&(self, it), [MAGIC, &[VERSION_WITH_TRANSACTIONS]].concat()),
+        };
+        let mut bytes = encoded.expect("it is plain data");
         bytes.extend_from_slice(&crc32c::crc32c(&bytes).to_be_bytes());
         bytes
     }
@@ -69,6 +111,7 @@ pub struct Checkpoint {
     changes: u64,
     /// Index entries to store, after what the files hold.
     indexes: Vec<(Arc<SegmentFiles>, Stored, Entries)>,
+    pub(crate) aborts: Vec<AbortedIndex>,
     /// Files to cut to their sizes, which frees the space reserved beyond.
     trims: Vec<(Arc<SegmentFiles>, u64)>,
     dropped: Vec<Arc<SegmentFiles>>,
@@ -127,6 +170,7 @@ impl Checkpoint {
     pub(crate) fn leave_out(&mut self, replaced: &[Arc<SegmentFiles>]) {
         let stays = |files: &Arc<SegmentFiles>| !replaced.iter().any(|other| Arc::ptr_eq(files, other));
         self.indexes.retain(|(files, ..)| stays(files));
+        self.aborts.retain(|index| stays(&index.files));
         self.trims.retain(|(files, _)| stays(files));
     }
 
@@ -142,6 +186,8 @@ impl Checkpoint {
                 summary.stored = stored;
             }
         }
+        // Taken, so that the log need not copy the entries that it shares with them.
+        std::mem::take(&mut self.aborts).iter().try_for_each(AbortedIndex::store)?;
         for (files, size) in &self.trims {
             files.open_apart()?.truncate(*size).with("truncate", || files.path(LOG))?;
         }
@@ -229,10 +275,17 @@ impl Log {
                 epochs,
                 producers: self.producers.snapshot(end),
                 compaction: self.compaction,
+                transactions: self.transactions.clone(),
             },
             changes: self.changes,
             indexes: unstored
                 .map(|segment| (segment.files.clone(), segment.summary.stored, segment.recent.clone()))
+                .collect(),
+            aborts: self
+                .segments
+                .iter()
+                .filter(|it| it.aborts.is_some())
+                .filter_map(Segment::aborted_index)
                 .collect(),
             trims: reserved.map(|segment| (segment.files.clone(), segment.summary.size)).collect(),
             binding: false,
@@ -262,6 +315,7 @@ impl Log {
             let summaries = &checkpoint.state.segments;
             if let Ok(index) = summaries.binary_search_by_key(&segment.summary.base, |summary| summary.base) {
                 segment.set_stored(summaries[index].stored);
+                segment.set_aborts_stored(summaries[index].transactions.aborts);
             }
             segment.reserved &= !checkpoint.trims.iter().any(|(files, _)| Arc::ptr_eq(files, &segment.files));
         }

@@ -19,6 +19,9 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) const LOG: &str = "log";
 pub(crate) const OFFSET_INDEX: &str = "index";
 pub(crate) const TIME_INDEX: &str = "timeindex";
+pub(crate) const TRANSACTION_INDEX: &str = "txnindex";
+/// The files that a segment may have.
+pub(crate) const EXTENSIONS: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, TRANSACTION_INDEX];
 
 /// An empty file that tells recovery something by being there.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +101,11 @@ impl Directory {
             gone: AtomicBool::new(false),
             cuts: AtomicU64::new(0),
         }
+    }
+
+    /// The directory of the same name in another data directory.
+    pub fn copy_in(&self, data_dir: &Path) -> Arc<Self> {
+        Arc::new(Self { path: data_dir.join(self.path.file_name().unwrap_or_default()), ..self.twin() })
     }
 
     pub fn path(&self) -> &Path {

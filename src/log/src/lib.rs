@@ -1,4 +1,4 @@
-//! A partition's log: segments, indexes, producer state, recovery, truncation, retention and compaction.
+//! A partition's log: segments, indexes, producer state, transactions, recovery, truncation, retention and compaction.
 //!
 //! Start at [`Log`]. It is one `Send` value that its shard owns, and none of its methods waits for
 //! the disk. Whatever would is handed out as a job, a value whose `run` blocks on another thread
@@ -23,6 +23,7 @@ mod prepare;
 mod producers;
 mod read;
 mod recovery;
+mod relocate;
 mod replicate;
 mod retention;
 mod scan;
@@ -32,6 +33,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod time;
+mod transactions;
 
 pub use append::Appended;
 pub use checkpoint::{Checkpoint, Saved};
@@ -44,6 +46,7 @@ pub use error::Error;
 pub use log::{Log, LogConfig};
 pub use marks::Mark;
 pub use prepare::{Prepare, Prepared};
+pub use producers::ProducerInfo;
 pub use read::{Found, Limits, Read, Records, Wait};
 pub use recovery::Recovery;
 pub use replicate::Mismatch;

@@ -11,7 +11,8 @@ use crate::marks::Marks;
 use crate::producers::Producers;
 use crate::replicate::Gaps;
 use crate::segment::{Segment, SegmentFiles};
-use crate::{Directory, DiskFile, Mark};
+use crate::transactions::Transactions;
+use crate::{Directory, DiskFile, Mark, ProducerInfo};
 
 /// The topic settings that a log obeys, under Kafka's names. Spans may be `i64::MAX`.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +64,7 @@ pub struct Log {
     pub(crate) start: Offset,
     pub(crate) marks: Marks,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
     pub(crate) epochs: Epochs,
     pub(crate) compaction: Progress,
 
@@ -149,9 +151,14 @@ impl Log {
         self.epochs.end_of(epoch, self.written().offset)
     }
 
-    /// Forgets the producers that have been silent since `cutoff_ms`.
+    /// Forgets the producers that have been silent since `cutoff_ms`, and have no open transaction.
     pub fn expire_producers(&mut self, cutoff_ms: i64) {
-        self.changes += u64::from(self.producers.expire(cutoff_ms));
+        let is_needed = |id| self.transactions.first_offset_of(id).is_some();
+        self.changes += u64::from(self.producers.expire(cutoff_ms, is_needed));
+    }
+
+    pub fn producers(&self) -> impl Iterator<Item = ProducerInfo> {
+        self.producers.describe(|id| self.transactions.first_offset_of(id))
     }
 
     #[inline]

@@ -97,6 +97,7 @@ impl Log {
         if mark.offset > self.marks.committed.offset {
             self.marks.committed = mark;
             while self.marks.above.pop_front_if(|passed| passed.offset <= mark.offset).is_some() {}
+            self.transactions.settle(mark.offset);
             self.changes += 1;
         }
     }
@@ -110,6 +111,7 @@ impl Log {
             let next = self.segments.partition_point(|segment| segment.summary.end <= offset);
             *committed =
                 Mark { offset, segment: self.segments[next].summary.base, position: 0, ..*committed };
+            self.transactions.settle(offset);
             self.changes += 1;
         }
     }

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use shardlog_wire::batch::{BatchHeader, Producer};
-use shardlog_wire::{ErrorCode, Offset, ProducerId};
+use shardlog_wire::batch::{BatchHeader, Marker, Producer};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 use crate::Storage;
 
@@ -20,6 +20,20 @@ const LONG_LIST: usize = 16;
 /// A log with no more producers than this never forgets one early, whatever other logs hold.
 const ASSURED_PRODUCERS: usize = 1000;
 
+/// A producer, as a log knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerInfo {
+    pub id: ProducerId,
+    pub epoch: i16,
+    /// `None` if it has sent nothing in this epoch.
+    pub last_sequence: Option<i32>,
+    pub last_timestamp: i64,
+    /// That of its last marker.
+    pub coordinator_epoch: Option<LeaderEpoch>,
+    pub transaction_start: Option<Offset>,
+}
+
+/// A batch, or a marker that began an epoch. That has the sequence -1, so 0 is due after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Remembered {
     pub base_offset: Offset,
@@ -61,6 +75,9 @@ pub(crate) struct ProducerState {
     since: Offset,
     /// Oldest first: those that may yet be lost, and the ones that it could retry if they were.
     batches: Vec<Remembered>,
+    /// Stored apart, as the first version of the checkpoint lacks it.
+    #[serde(skip)]
+    pub coordinator_epoch: Option<LeaderEpoch>,
 }
 
 impl ProducerState {
@@ -69,7 +86,7 @@ impl ProducerState {
         let kept = self.batches.partition_point(|batch| batch.is_before(end));
         let Some(lost) = self.batches.drain(kept..).next() else { return false };
         (self.epoch, self.next_sequence) =
-            self.batches.last().map_or((lost.epoch, lost.base_sequence), Remembered::next);
+            self.batches.last().map_or((lost.epoch, lost.base_sequence.max(0)), Remembered::next);
         true
     }
 
@@ -115,7 +132,7 @@ pub(crate) struct Earlier {
 impl Earlier {
     /// Takes note of one of the producer's batches. They may come in any order.
     pub fn offer(&mut self, producer: Producer, header: &BatchHeader) {
-        if self.offsets.contains(&header.base_offset) {
+        if self.offsets.contains(&header.base_offset) && !header.is_control() {
             let at = self.found.partition_point(|batch| batch.base_offset < header.base_offset);
             self.found.insert(at, Remembered::new(producer, header));
             self.found.drain(..self.found.len().saturating_sub(self.wanted));
@@ -170,13 +187,20 @@ impl Producers {
         if producer.base_sequence == expected { Ok(None) } else { Err(ErrorCode::OutOfOrderSequenceNumber) }
     }
 
+    /// A producer's epoch, and that of the coordinator which wrote its last marker.
+    #[inline]
+    pub fn epochs_of(&self, id: ProducerId) -> Option<(i16, Option<LeaderEpoch>)> {
+        let state = self.by_id.get(&id).filter(|state| !state.batches.is_empty())?;
+        Some((state.epoch, state.coordinator_epoch))
+    }
+
     /// Takes note of a batch that has its offsets. Batches from `committed` on may yet be cut, and
     /// those from `written` on may fail to be written.
     #[inline]
     pub fn record(
         &mut self,
         producer: Producer,
-        header: &BatchHeader,
+        (header, body): (&BatchHeader, &[u8]),
         committed: Offset,
         written: Offset,
         now_ms: i64,
@@ -185,9 +209,23 @@ impl Producers {
             self.make_room(written);
         }
         let (batch, since) = (Remembered::new(producer, header), header.base_offset);
-        let new =
-            || ProducerState { epoch: 0, next_sequence: 0, seen_ms: now_ms, since, batches: Vec::new() };
-        let state = self.by_id.entry(producer.id).or_insert_with(new);
+        let state = self.by_id.entry(producer.id).or_insert_with(|| ProducerState {
+            epoch: -1,
+            next_sequence: 0,
+            seen_ms: now_ms,
+            since,
+            batches: Vec::new(),
+            coordinator_epoch: None,
+        });
+        if header.is_control() {
+            let marker = Marker::read(header, body);
+            state.coordinator_epoch = state.coordinator_epoch.max(marker.map(|it| it.coordinator_epoch));
+            state.seen_ms = now_ms;
+            // Within an epoch, sequences go on from one transaction to the next.
+            if producer.epoch <= state.epoch {
+                return;
+            }
+        }
         if state.batches.is_empty() {
             state.since = since;
         }
@@ -220,18 +258,18 @@ impl Producers {
             let last = |state: &ProducerState| state.batches.last().map(|batch| batch.base_offset);
             let mut offsets: Vec<_> = self.by_id.values().map(last).collect();
             let cut = *offsets.select_nth_unstable(self.by_id.len() / 8).1;
-            self.retain(|state| last(state) > cut || last(state) >= Some(written));
+            self.retain(|_, state| last(state) > cut || last(state) >= Some(written));
         }
     }
 
     /// Forgets the producers last seen before `cutoff_ms`. Returns whether there were any.
-    pub fn expire(&mut self, cutoff_ms: i64) -> bool {
-        self.retain(|state| state.seen_ms >= cutoff_ms) > 0
+    pub fn expire(&mut self, cutoff_ms: i64, is_needed: impl Fn(ProducerId) -> bool) -> bool {
+        self.retain(|id, state| state.seen_ms >= cutoff_ms || is_needed(id)) > 0
     }
 
-    fn retain(&mut self, keep: impl Fn(&ProducerState) -> bool) -> usize {
+    fn retain(&mut self, keep: impl Fn(ProducerId, &ProducerState) -> bool) -> usize {
         let before = self.by_id.len();
-        self.by_id.retain(|_, state| keep(state));
+        self.by_id.retain(|&id, state| keep(id, state));
         self.by_id.shrink_to(self.by_id.len() * 2);
         let forgotten = before - self.by_id.len();
         self.storage.producers.fetch_sub(forgotten, Ordering::Relaxed);
@@ -248,6 +286,25 @@ impl Producers {
         let mut states: Vec<_> = self.by_id.iter().map(|(&id, state)| (id, state.clone())).collect();
         states.iter_mut().for_each(|(_, state)| _ = state.cut_back(end));
         states
+    }
+
+    pub fn describe(
+        &self,
+        transaction_start: impl Fn(ProducerId) -> Option<Offset>,
+    ) -> impl Iterator<Item = ProducerInfo> {
+        self.by_id.iter().map(move |(&id, state)| {
+            let last = state.batches.last();
+            ProducerInfo {
+                id,
+                epoch: state.epoch,
+                last_sequence: last
+                    .filter(|it| it.base_sequence >= 0)
+                    .map(|it| it.next().1.wrapping_sub(1) & i32::MAX),
+                last_timestamp: last.map_or(-1, |batch| batch.timestamp),
+                coordinator_epoch: state.coordinator_epoch,
+                transaction_start: transaction_start(id),
+            }
+        })
     }
 
     /// Where each producer's last batch starts.

@@ -5,14 +5,15 @@
 
 use std::sync::Arc;
 
-use shardlog_wire::Offset;
 use shardlog_wire::batch::{BatchHeader, HEADER_BYTES, batches};
+use shardlog_wire::{Offset, ProducerId};
 
 use crate::direct::Source;
 use crate::directory::LOG;
 use crate::error::Context;
 use crate::index::StoredIndex;
 use crate::segment::SegmentFiles;
+use crate::transactions::Aborts;
 use crate::{DiskFile, Error, InMemory, Log, Mark, ReadAhead};
 
 /// Covers the batches between two index entries at the default interval.
@@ -55,6 +56,8 @@ pub struct Found {
     pub first_batch_bytes: usize,
     /// How much there is to read from the first batch on, whatever the limit.
     pub available_bytes: u64,
+    /// For [`Log::read_stable`]: the aborted transactions among the records, by their first offsets.
+    pub aborted: Vec<(ProducerId, Offset)>,
 }
 
 enum Start {
@@ -70,6 +73,7 @@ pub struct Read {
     end_position: u64,
     /// The readable bytes of the next segment.
     bytes_beyond: u64,
+    aborts: Option<Aborts>,
 }
 
 impl Log {
@@ -95,7 +99,18 @@ impl Log {
             start: segment.position(offset).map_or_else(indexed, Start::At),
             end_position,
             bytes_beyond: readable.next().map_or(0, |(_, bytes)| bytes),
+            aborts: None,
         })
+    }
+
+    /// The same, up to the last stable offset, for a reader that leaves out aborted records.
+    #[inline]
+    pub fn read_stable(&self, offset: Offset) -> Option<Read> {
+        let until = self.stable();
+        let read = self.read(offset, until)?;
+        let segment = self.segments.partition_point(|segment| segment.summary.base < read.files.base);
+        let end = self.segments[segment].summary.end.min(until.offset);
+        Some(Read { aborts: Some(self.aborts(offset..end)), ..read })
     }
 }
 
@@ -135,12 +150,18 @@ impl Read {
             _ if limits.at_least_one || first_batch_bytes <= limits.max_bytes => first_batch_bytes,
             _ => 0,
         };
+        let mut aborted = Vec::new();
+        if let Some(aborts) = self.aborts.as_ref().filter(|_| len > 0) {
+            aborted.extend(aborts.find(self.offset, len, wait)?.0.iter().map(|it| (it.producer, it.first)));
+            // Some clients count on this order.
+            aborted.sort_unstable_by_key(|&(_, first)| first);
+        }
         let records = if len < limits.copy_below.max(1) {
             window.into_batches(position, len)?
         } else {
             window.into_range(position, len)?
         };
-        Ok(Found { records, first_batch_bytes, available_bytes: left + self.bytes_beyond })
+        Ok(Found { records, first_batch_bytes, available_bytes: left + self.bytes_beyond, aborted })
     }
 }
 

@@ -9,10 +9,13 @@ use std::sync::Arc;
 
 use shardlog_shards::direct::is_padded;
 use shardlog_wire::Offset;
+use shardlog_wire::batch::HEADER_BYTES;
 
 use crate::checkpoint::State;
 use crate::compaction::settle_swap;
-use crate::directory::{LOG, Marker, OFFSET_INDEX, TIME_INDEX, parse_file_name};
+use crate::directory::{
+    EXTENSIONS, LOG, Marker, OFFSET_INDEX, TIME_INDEX, TRANSACTION_INDEX, parse_file_name,
+};
 use crate::error::Context;
 use crate::marks::Marks;
 use crate::producers::Producers;
@@ -34,6 +37,7 @@ struct Sizes {
     log: Option<u64>,
     offsets: Option<u64>,
     times: Option<u64>,
+    aborts: u64,
 }
 
 /// What is in a log's directory.
@@ -58,7 +62,7 @@ impl Log {
         }
         // Compaction's work is scanned only if the checkpoint was removed.
         let scans_compacted = compacted && saved.is_none();
-        let State { start, committed, segments: summaries, epochs, producers, compaction } =
+        let State { start, committed, segments: summaries, epochs, producers, compaction, transactions } =
             saved.unwrap_or_default();
         let mut log = Self {
             producers: Producers::new(directory.storage.clone(), producers),
@@ -67,6 +71,7 @@ impl Log {
             segments: Vec::new(),
             start,
             marks: Marks::new(committed),
+            transactions,
             epochs,
             compaction,
             pending: Vec::new(),
@@ -141,6 +146,7 @@ impl Log {
                 Some(_) => {}
             }
             let mut segment = Segment::new(files, *summary);
+            segment.check_aborts(sizes.aborts)?;
             self.mend_indexes(&mut segment, sizes, summary != last, recovery)?;
             self.segments.push(segment);
         }
@@ -180,6 +186,7 @@ impl Log {
             let rebuilt = &mut segment.summary;
             (rebuilt.created_ms, rebuilt.written_ms, rebuilt.generation) =
                 (summary.created_ms, summary.written_ms, summary.generation);
+            rebuilt.transactions = summary.transactions;
             segment.set_stored(segment.recent.replace(&segment.files)?);
             recovery.scanned_bytes += summary.size;
             self.changes += 1;
@@ -263,8 +270,8 @@ impl Log {
         let from = segment.summary.size;
         let mut scanner = Scanner::open(&segment.files, from..size)?;
         let fault = loop {
-            let header = match scanner.next_batch() {
-                Ok(Some(batch)) => batch.header,
+            let (header, body) = match scanner.next_batch() {
+                Ok(Some(batch)) => (batch.header, &batch.bytes[HEADER_BYTES..]),
                 Ok(None) => break None,
                 Err(Error::Damaged { what, .. }) => break Some(what),
                 Err(error) => return Err(error),
@@ -276,9 +283,10 @@ impl Log {
                 break Some(format!("offset {base} comes where {due} was due"));
             }
             if let Some(producer) = header.producer() {
-                self.producers.record(producer, &header, self.marks.committed.offset, base, now_ms);
+                self.producers.record(producer, (&header, body), self.marks.committed.offset, base, now_ms);
             }
             self.epochs.follow(&header, due);
+            self.transactions.track(segment, &header, body);
             segment.track(&header, self.config.index_interval_bytes);
         };
         let sound = segment.summary.size;
@@ -325,6 +333,7 @@ fn survey(directory: &Directory, saved: Option<&State>) -> Result<Survey, Error>
             Some((base, LOG)) => found.entry(base).or_default().log = Some(*size),
             Some((base, OFFSET_INDEX)) => found.entry(base).or_default().offsets = Some(*size),
             Some((base, TIME_INDEX)) => found.entry(base).or_default().times = Some(*size),
+            Some((base, TRANSACTION_INDEX)) => found.entry(base).or_default().aborts = *size,
             Some((base, extension)) if extension.ends_with(".swap") => {
                 settle_swap(directory, base, extension, &entries, saved)?;
                 return survey(directory, saved);
@@ -349,7 +358,7 @@ fn survey(directory: &Directory, saved: Option<&State>) -> Result<Survey, Error>
 }
 
 pub(crate) fn remove_segment(directory: &Directory, base: Offset) -> Result<(), Error> {
-    [LOG, OFFSET_INDEX, TIME_INDEX]
+    EXTENSIONS
         .into_iter()
         .try_for_each(|extension| directory.storage.remove(&directory.file(base, extension)))
 }

@@ -41,7 +41,13 @@ impl Log {
                 self.gaps = Gaps::Queued;
             }
             if let Some(producer) = header.producer() {
-                self.producers.record(producer, &header, committed, written, now_ms);
+                self.producers.record(
+                    producer,
+                    (&header, &batch.bytes[HEADER_BYTES..]),
+                    committed,
+                    written,
+                    now_ms,
+                );
             }
             self.epochs.follow(&header, due);
             self.pending.push(Accepted { header, body: records.slice_ref(&batch.bytes[HEADER_BYTES..]) });

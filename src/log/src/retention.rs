@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use shardlog_wire::Offset;
 
-use crate::directory::{LOG, OFFSET_INDEX, TIME_INDEX};
+use crate::directory::EXTENSIONS;
 use crate::segment::SegmentFiles;
 use crate::{DiskFile, Error, Log, Storage};
 
@@ -79,7 +79,7 @@ impl Trash {
     /// Blocks.
     pub(crate) fn add(&mut self, files: &SegmentFiles) -> Result<(), Error> {
         self.open.extend(files.retire().as_ref().map(Arc::downgrade));
-        for extension in [LOG, OFFSET_INDEX, TIME_INDEX] {
+        for extension in EXTENSIONS {
             let renamed = files.path(&format!("{extension}.deleted"));
             match self.storage.rename(&files.path(extension), &renamed) {
                 Ok(()) => self.paths.push(renamed),

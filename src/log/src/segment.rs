@@ -14,6 +14,7 @@ use crate::directory::{Directory, LOG};
 use crate::error::Context;
 use crate::index::{Entries, LoadedIndex, Stored, StoredIndex};
 use crate::scan::Scanner;
+use crate::transactions::{TransactionSummary, Unstored};
 use crate::{DiskFile, Error, Mark, Wait};
 
 /// A segment's files, shared with the jobs that use them.
@@ -122,6 +123,9 @@ pub(crate) struct Summary {
     pub stored: Stored,
     indexed_position: u64,
     indexed_timestamp: Option<i64>,
+    /// Stored apart, as the first version of the checkpoint lacks it.
+    #[serde(skip)]
+    pub transactions: TransactionSummary,
 }
 
 impl Summary {
@@ -138,6 +142,7 @@ impl Summary {
             stored: Stored::default(),
             indexed_position: 0,
             indexed_timestamp: None,
+            transactions: TransactionSummary::default(),
         }
     }
 
@@ -174,6 +179,8 @@ pub(crate) struct Segment {
     pub summary: Summary,
     /// The index entries that the files do not hold yet.
     pub recent: Entries,
+    /// The same for aborted transactions.
+    pub aborts: Option<Box<Unstored>>,
     /// Whether the file may have space reserved beyond its size.
     pub reserved: bool,
     /// It takes no more batches, as a fetch may still be sending what was beyond its size.
@@ -189,11 +196,17 @@ impl Segment {
             files,
             summary,
             recent: Entries::default(),
+            aborts: None,
             reserved: false,
             is_cut: false,
             write_starts: Default::default(),
             loaded: Arc::default(),
         }
+    }
+
+    /// The same segment, in copies of its files.
+    pub fn with_files(&self, files: Arc<SegmentFiles>) -> Self {
+        Self { files, loaded: Arc::default(), ..self.clone() }
     }
 
     /// Reads the first `size` bytes, which must be sound, and indexes them in memory. Blocks.

@@ -5,7 +5,7 @@ use bytes::BufMut;
 use crate::frame::{ResponseHead, end_frame};
 use crate::primitives::Encoding;
 use crate::redirect::Named;
-use crate::{BrokerId, ErrorCode, LeaderEpoch, Offset, Redirect, TopicId};
+use crate::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId, Redirect, TopicId};
 
 const FIRST_FLEXIBLE: i16 = 12;
 const FIRST_WITH_REDIRECTS: i16 = 16;
@@ -31,6 +31,8 @@ pub struct PartitionHead {
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
     pub preferred_replica: Option<BrokerId>,
     pub redirect: Option<Redirect>,
+    /// The aborted transactions among the records, each with its first offset, in the order of those.
+    pub aborted: Vec<(ProducerId, Offset)>,
 }
 
 /// Writes a response in order: `begin`, and for each topic `begin_topic`, its partitions and
@@ -86,9 +88,13 @@ impl ResponseWriter {
         if self.version >= 5 {
             out.put_i64(Offset::to_wire(bounds.map(|bounds| bounds.log_start)));
         }
-        // The aborted transactions.
         if self.read_committed && bounds.is_some() {
-            self.encoding.len(out, 0)
+            self.encoding.len(out, head.aborted.len());
+            for (producer, first) in &head.aborted {
+                out.put_i64(producer.0);
+                out.put_i64(first.0);
+                self.encoding.no_tags(out);
+            }
         } else {
             self.encoding.null_array(out)
         }
@@ -150,6 +156,7 @@ mod tests {
             let (leader, epoch) = (BrokerId(6), LeaderEpoch(7));
             let partition = PartitionHead {
                 index: 5,
+                aborted: vec![(ProducerId(9), Offset(1))],
                 bounds,
                 diverging_epoch: Some((LeaderEpoch(4), Offset(2))),
                 preferred_replica: Some(BrokerId(8)),
@@ -175,6 +182,7 @@ mod tests {
             assert_eq!(got.node_endpoints.len(), usize::from(version >= 16));
             let got = &got.responses[0].partitions[0];
             assert_eq!((got.partition_index, got.high_watermark, got.last_stable_offset), (5, 3, 2));
+            assert_eq!(got.aborted_transactions.as_ref().unwrap()[0].producer_id.0, 9);
             assert_eq!(got.records.as_deref(), Some(&b"records"[..]));
             assert_eq!(got.diverging_epoch.epoch, if version >= 12 { 4 } else { -1 });
             assert_eq!(got.preferred_read_replica.0, if version >= 11 { 8 } else { -1 });

@@ -10,7 +10,7 @@ pub mod fetch;
 pub mod frame;
 pub mod guard;
 mod ids;
-mod primitives;
+pub mod primitives;
 pub mod produce;
 mod redirect;
 

@@ -1,4 +1,4 @@
-//! The protocol's integers, strings and arrays, for the messages that are coded by hand.
+//! The protocol's integers, strings and arrays, for the messages and stored records that are coded by hand.
 
 use std::borrow::Cow;
 
@@ -19,7 +19,7 @@ impl Malformed {
 const ENDS_EARLY: &str = "the data ends early";
 
 /// Reads from the front of a slice. `flexible` selects the compact encodings of KIP-482.
-pub(crate) struct Reader<'a> {
+pub struct Reader<'a> {
     pub rest: &'a [u8],
     pub flexible: bool,
 }
@@ -50,6 +50,11 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn i32(&mut self) -> Result<i32, Malformed> {
         self.array().map(i32::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn i64(&mut self) -> Result<i64, Malformed> {
+        self.array().map(i64::from_be_bytes)
     }
 
     #[inline]
@@ -102,16 +107,47 @@ impl<'a> Reader<'a> {
         len.map(|len| self.take(len)).transpose()
     }
 
+    pub fn nullable_text(&mut self) -> Result<Option<&'a str>, Malformed> {
+        let text = self.nullable_string()?.map(str::from_utf8);
+        text.transpose().map_err(|_| Malformed::new("a text is not UTF-8"))
+    }
+
+    pub fn text(&mut self) -> Result<&'a str, Malformed> {
+        self.nullable_text()?.ok_or_else(|| Malformed::new("a required text is null"))
+    }
+
+    /// Null reads as empty.
+    pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let len = self.len()?.unwrap_or(0);
+        self.take(len)
+    }
+
+    /// An array, whose elements must each take a byte at least. Null reads as empty.
+    pub fn each<T, C: FromIterator<T>>(
+        &mut self,
+        mut element: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<C, Malformed> {
+        (0..self.len()?.unwrap_or(0)).map(|_| element(self)).collect()
+    }
+
+    /// Visits the tagged fields that end a structure.
     #[inline]
-    pub fn skip_tags(&mut self) -> Result<(), Malformed> {
+    pub fn tags(
+        &mut self,
+        mut visit: impl FnMut(u64, Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
         if self.flexible {
             for _ in 0..self.unsigned(5)? {
-                self.unsigned(5)?;
-                let len = self.unsigned(5)?;
-                self.take(len as usize)?;
+                let (tag, len) = (self.unsigned(5)?, self.unsigned(5)?);
+                visit(tag, Self { rest: self.take(len as usize)?, flexible: true })?;
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    pub fn skip_tags(&mut self) -> Result<(), Malformed> {
+        self.tags(|_, _| Ok(()))
     }
 }
 
@@ -141,7 +177,7 @@ pub(crate) fn varint_len(value: i64) -> usize {
 
 /// Writes the parts of a message whose encoding depends on whether its version is flexible.
 #[derive(Clone, Copy)]
-pub(crate) struct Encoding {
+pub struct Encoding {
     pub flexible: bool,
 }
 
@@ -166,6 +202,30 @@ impl Encoding {
             out.put_i16(len as i16)
         }
         out.extend_from_slice(text.unwrap_or_default());
+    }
+
+    /// `text` must have at most 32,767 bytes.
+    pub fn text(self, out: &mut Vec<u8>, text: Option<&str>) {
+        assert!(
+            text.is_none_or(|text| text.len() <= i16::MAX as usize),
+            "longer texts are refused on arrival"
+        );
+        self.string(out, text.map(str::as_bytes));
+    }
+
+    pub fn bytes(self, out: &mut Vec<u8>, bytes: &[u8]) {
+        self.len(out, bytes.len());
+        out.extend_from_slice(bytes);
+    }
+
+    /// Ends a flexible structure. The tags must rise; a field that is `None` is left out.
+    pub fn tags(self, out: &mut Vec<u8>, fields: &[(u64, Option<&[u8]>)]) {
+        put_unsigned(out, fields.iter().filter(|(_, field)| field.is_some()).count() as u64);
+        for (tag, field) in fields.iter().filter_map(|&(tag, field)| Some((tag, field?))) {
+            put_unsigned(out, tag);
+            put_unsigned(out, field.len() as u64);
+            out.extend_from_slice(field);
+        }
     }
 
     #[inline]

@@ -15,13 +15,17 @@ const FIRST_WITH_REDIRECTS: i16 = 10;
 /// From here on, topics are named by their ids.
 pub const FIRST_WITH_TOPIC_IDS: i16 = 13;
 pub const FIRST_WITH_ZSTD: i16 = 7;
+/// From here on, a client knows the error that has it abort and go on (KIP-890).
+pub const FIRST_WITH_ABORTABLE: i16 = 11;
+/// From here on, a batch adds its partition to its transaction (KIP-890).
+pub const FIRST_THAT_ADDS_PARTITIONS: i16 = 12;
 /// The most topics and partitions in one request.
 const MAX_ENTRIES: usize = 100_000;
 
 /// A decoded request. Its ranges are places in the message, and its vectors are reused.
 #[derive(Debug, Default)]
 pub struct ProduceRequest {
-    pub transactional: bool,
+    pub transactional_id: Option<Range<usize>>,
     pub acks: i16,
     pub timeout_ms: i32,
     pub topics: Vec<TopicData>,
@@ -51,7 +55,7 @@ impl ProduceRequest {
             |reader: &Reader, len| message.len() - reader.rest.len() - len..message.len() - reader.rest.len();
         self.topics.clear();
         self.partitions.clear();
-        self.transactional = reader.nullable_string()?.is_some();
+        self.transactional_id = reader.nullable_string()?.map(|id| just_read(&reader, id.len()));
         self.acks = reader.i16()?;
         self.timeout_ms = reader.i32()?;
         for _ in 0..reader.count()? {

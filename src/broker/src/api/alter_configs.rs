@@ -54,6 +54,7 @@ pub fn alteration<'a>(
     let resource = match resource_type {
         resource_type::TOPIC => Resource::Topic(name.to_owned()),
         resource_type::BROKER => Resource::Broker(named_broker(name, cx.config.node_id)?),
+        resource_type::GROUP => Resource::Group(name.to_owned()),
         other => return Err(unsupported_type(other)),
     };
     Ok(Alteration { resource, replace: false, edits })
@@ -81,11 +82,12 @@ pub fn idle_keys_warning<'a>(resource: &Resource, keys: impl Iterator<Item = &'a
     let is_idle = |key: &&String| match resource {
         Resource::Topic(_) => topic_key(key).is_some_and(|known| !known.key.has_effect()),
         Resource::Broker(_) => !broker_key(key).is_some_and(|known| known.key.has_effect()),
+        Resource::Group(_) | Resource::Features => false,
     };
     let idle: Vec<_> = keys.filter(is_idle).map(|key| key.escape_debug().to_string()).collect();
     let whose = || match resource {
         Resource::Topic(name) => format!("settings of topic {name}"),
-        Resource::Broker(_) => "dynamic settings".to_owned(),
+        _ => "dynamic settings".to_owned(),
     };
     (!idle.is_empty())
         .then(|| format!("these {} were stored, and have no effect: {:.1000}", whose(), idle.join(", ")))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use shardlog_cluster::config::{Key, Kind, TOPIC_KEYS, TopicKey, broker_key, broker_keys};
+use shardlog_cluster::config::{GROUP_KEYS, Key, Kind, TOPIC_KEYS, TopicKey, broker_key, broker_keys};
 use shardlog_cluster::{Refusal, Settings};
 use shardlog_wire::{BrokerId, ErrorCode};
 
@@ -23,6 +23,7 @@ pub enum Source {
     DynamicDefault = 3,
     Static = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A broker's settings, as `Config::layers` gives them.
@@ -69,7 +70,8 @@ pub fn named_broker(name: &str, me: BrokerId) -> Result<Option<BrokerId>, Refusa
 }
 
 pub fn unsupported_type(resource_type: i8) -> Refusal {
-    let why = format!("Unsupported resource type {resource_type}: only topics and brokers have configs.");
+    let why =
+        format!("Unsupported resource type {resource_type}: only topics, groups and brokers have configs.");
     Refusal::new(ErrorCode::InvalidRequest, why)
 }
 
@@ -81,6 +83,25 @@ pub fn topic_entries<'a>(topic: &'a Settings, layers: Layers<'a>) -> impl Iterat
         let inherited = known.synonyms.first().map(|synonym| broker_synonyms(synonym.name, layers));
         let synonyms = own.into_iter().chain(inherited.unwrap_or_default()).collect();
         Entry { name, key: Some(&known.key), value: Some(value), read_only: false, synonyms }
+    })
+}
+
+pub fn group_entries<'a>(group: Option<&'a Settings>, layers: Layers<'a>) -> impl Iterator<Item = Entry<'a>> {
+    GROUP_KEYS.iter().map(move |known| {
+        let name = known.key.name;
+        let own = group.and_then(|it| it.get(name)).map(|value| Setting {
+            name,
+            value: value.clone(),
+            source: Source::Group,
+        });
+        let synonyms: Vec<_> = own.into_iter().chain(broker_synonyms(known.default, layers)).collect();
+        Entry {
+            name,
+            key: Some(known.key),
+            value: synonyms.first().map(|it| it.value.clone()),
+            read_only: false,
+            synonyms,
+        }
     })
 }
 

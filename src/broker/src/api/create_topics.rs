@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use shardlog_cluster::{Created, Mode, NewTopic, OFFSETS_TOPIC, Refusal, Resource};
+use shardlog_cluster::{Created, Mode, NewTopic, Refusal, Resource};
 use shardlog_wire::messages::create_topics_request::CreatableTopic;
 use shardlog_wire::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use shardlog_wire::messages::{CreateTopicsRequest, CreateTopicsResponse};
@@ -14,6 +14,7 @@ use super::Context;
 use super::alter_configs::{idle_keys_warning, warn_of_stored};
 use super::config_entries::initial_topic_entries;
 use super::reply::{from_wire_ids, mode, status, text};
+use crate::config::InternalTopic;
 
 pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (mode, topics): (_, Vec<_>) =
@@ -69,9 +70,12 @@ fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
 }
 
 impl Context {
-    /// Creates the group coordinator's topic unless it exists. On success every shard serves it.
-    pub async fn create_offsets_topic(&self) -> Result<(), Refusal> {
-        let (groups, image) = (&self.config.groups, self.image());
+    /// Creates a coordinator's topic unless it exists. On success every shard serves it.
+    pub async fn create_internal_topic(&self, topic: &InternalTopic) -> Result<(), Refusal> {
+        let image = self.image();
+        if image.topic(topic.name).is_some() {
+            return Ok(());
+        }
         // The controller adds the other replicas as brokers come.
         let staying =
             image.brokers.values().filter(|broker| !broker.stopping && !image.is_leaving(broker.id));
@@ -79,13 +83,18 @@ impl Context {
         let settings = [
             ("cleanup.policy", "compact".to_owned()),
             ("compression.type", "producer".to_owned()),
-            ("segment.bytes", groups.offsets_topic_segment_bytes.to_string()),
+            ("segment.bytes", topic.segment_bytes.to_string()),
         ];
+        let min_isr = topic.min_isr.map(|count| ("min.insync.replicas", count.to_string()));
         let topic = NewTopic {
-            partitions: Some(groups.offsets_topic_partitions),
-            replication_factor: Some(groups.offsets_topic_replication_factor.min(brokers as i32)),
-            settings: settings.map(|(key, value)| (key.to_owned(), Some(value))).into(),
-            ..NewTopic::named(OFFSETS_TOPIC)
+            partitions: Some(topic.partitions),
+            replication_factor: Some(topic.replication_factor.min(brokers as i32)),
+            settings: settings
+                .into_iter()
+                .chain(min_isr)
+                .map(|(key, value)| (key.to_owned(), Some(value)))
+                .collect(),
+            ..NewTopic::named(topic.name)
         };
         match self.controller.briefly().create_topics(vec![topic], Mode::Commit).await.pop() {
             Some(Err(refusal)) if refusal.code != ErrorCode::TopicAlreadyExists => Err(refusal),

@@ -1,4 +1,4 @@
-//! DescribeGroups. A group that does not exist is `Dead`, and from v6 also an error (KIP-1043).
+//! DescribeGroups. A group that does not exist, or is a KIP-848 group, is `Dead`, and from v6 also an error (KIP-1043).
 
 use shardlog_coordinator::Description;
 use shardlog_wire::ErrorCode;
@@ -7,11 +7,8 @@ use shardlog_wire::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::Context;
 use super::group_fields::{distinct, name, text_or_empty};
-use super::reply::{operations_if, text};
+use super::reply::{GROUP_OPERATIONS, operations_if, text};
 use crate::groups;
-
-/// The operations that a client may do on a group, one bit each. With no authorizer, all that there are.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 pub async fn handle(cx: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let ids = distinct(&request.groups);

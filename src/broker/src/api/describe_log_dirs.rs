@@ -23,25 +23,30 @@ pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLo
     let describe = |replica: &mut Replica| {
         Some((
             replica.route.topic.name.clone(),
-            replica.id.index,
+            replica.id,
             replica.log.directory().clone(),
             replica.log.size(),
+            replica.log.written().offset - replica.log.start(),
         ))
     };
     let by_shard = cx.shard.ask_all(move |shard| async move { shard.survey(describe).await });
     let mut logs: Vec<_> = by_shard.await.into_iter().flatten().collect();
-    logs.retain(|(name, index, ..)| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, *index))));
-    logs.sort_unstable_by_key(|&(_, index, ..)| index);
+    logs.retain(|(name, id, ..)| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(name, id.index))));
+    logs.sort_unstable_by_key(|&(_, id, ..)| id.index);
 
     let mut results = Vec::new();
     for data_dir in &cx.config.log_dirs {
         let mut topics = BTreeMap::<&str, Vec<_>>::new();
-        for (name, index, _, size) in
-            logs.iter().filter(|(_, _, directory, _)| directory.data_dir() == data_dir)
-        {
-            let partition = DescribeLogDirsPartition::default()
-                .with_partition_index(*index)
-                .with_partition_size(*size as i64);
+        for (name, id, directory, size, records) in &logs {
+            let partition = DescribeLogDirsPartition::default().with_partition_index(id.index);
+            let partition = if directory.data_dir() == data_dir {
+                partition.with_partition_size(*size as i64)
+            } else if cx.shard.resources.relocations.target_of(*id).as_ref() == Some(data_dir) {
+                // A copy counts for nothing until it is whole.
+                partition.with_is_future_key(true).with_offset_lag(*records)
+            } else {
+                continue;
+            };
             topics.entry(name).or_default().push(partition);
         }
         let topics = topics.into_iter().map(|(name, partitions)| {

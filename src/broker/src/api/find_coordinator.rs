@@ -1,33 +1,31 @@
 //! FindCoordinator. From v4 one request asks for many keys.
 //!
-//! The first request creates `__consumer_offsets`. Kafka then has the client try again; here it waits.
+//! The first request creates the coordinators' topic. Kafka then has the client try again; here it waits.
 
-use shardlog_cluster::{Endpoint, OFFSETS_TOPIC, Refusal};
+use shardlog_cluster::{Endpoint, Refusal};
 use shardlog_wire::messages::find_coordinator_response::Coordinator;
 use shardlog_wire::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use shardlog_wire::{BrokerId, ErrorCode, StrBytes};
 
 use super::Context;
 use super::reply::{broker_id, status, text};
-use crate::groups;
+use crate::config::InternalTopic;
+use crate::coordinators;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
 pub async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let served = match request.key_type {
-        GROUP => ensure_offsets_topic(cx).await,
-        TRANSACTION => Err(Refusal::new(
-            ErrorCode::UnsupportedVersion,
-            "This broker does not support transactions; leave transactional.id unset.",
-        )),
+        GROUP => ensure(cx, &cx.config.groups.topic).await,
+        TRANSACTION => ensure(cx, &cx.config.transactions.topic).await,
         other => Err(Refusal::new(
             ErrorCode::InvalidRequest,
             format!("This broker has no coordinators of type {other}."),
         )),
     };
     let answer = |key: StrBytes| {
-        let found = served.clone().and_then(|()| coordinator_of(cx, &key));
+        let found = served.clone().and_then(|topic| coordinator_of(cx, topic, &key));
         let (error_code, error_message) = status(&found);
         let (id, endpoint) = found.ok().unzip();
         Coordinator::default()
@@ -51,24 +49,22 @@ pub async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordi
         .with_port(port)
 }
 
-async fn ensure_offsets_topic(cx: &Context) -> Result<(), Refusal> {
-    if cx.image().topic(OFFSETS_TOPIC).is_some() {
-        return Ok(());
-    }
-    cx.create_offsets_topic().await.map_err(|refusal| {
-        let why = format!("{OFFSETS_TOPIC} cannot be created: {refusal}");
+/// Returns its name.
+async fn ensure(cx: &Context, topic: &InternalTopic) -> Result<&'static str, Refusal> {
+    cx.create_internal_topic(topic).await.map(|()| topic.name).map_err(|refusal| {
+        let why = format!("{} cannot be created: {refusal}", topic.name);
         cx.shard.complain(format_args!("{why}"));
         Refusal::new(ErrorCode::CoordinatorNotAvailable, why)
     })
 }
 
-fn coordinator_of(cx: &Context, group: &str) -> Result<(BrokerId, Endpoint), Refusal> {
+fn coordinator_of(cx: &Context, topic: &str, key: &str) -> Result<(BrokerId, Endpoint), Refusal> {
     let view = cx.shard.view();
-    let found = groups::locate(&view, group).and_then(|(partition, _)| {
+    let found = coordinators::locate(&view, topic, key).and_then(|(partition, _)| {
         let leader = view.image.partition(partition)?.leader?;
         Some((leader, view.image.brokers.get(&leader)?.endpoints.get(cx.listener_name())?.clone()))
     });
     found.ok_or_else(|| {
-        Refusal::new(ErrorCode::CoordinatorNotAvailable, "The group's partition has no leader.")
+        Refusal::new(ErrorCode::CoordinatorNotAvailable, "The coordinator's partition has no leader.")
     })
 }

@@ -1,23 +1,28 @@
-//! InitProducerId, for idempotent producers. From v3 one may present its old id; it gets a new one all
-//! the same, as in Kafka.
+//! InitProducerId. From v3 a producer may present its id and epoch: a transactional one then gets the next epoch,
+//! and an idempotent one a new id all the same, as in Kafka.
 
+use shardlog_coordinator::transactions::{Identity, Request};
 use shardlog_wire::messages::{InitProducerIdRequest, InitProducerIdResponse};
-use shardlog_wire::{ErrorCode, ProducerId, code_of};
+use shardlog_wire::{ErrorCode, code_of};
 
 use super::Context;
+use super::group_fields::name;
+use super::transaction_fields::{ask_for_producer, for_version, identity, new_producer_id, to_wire};
 
 pub async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProducerIdResponse {
+    let (held, timeout_ms) =
+        (identity(request.producer_id, request.producer_epoch), request.transaction_timeout_ms);
     let outcome = match request.transactional_id {
-        _ if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => {
-            Err(ErrorCode::InvalidRequest)
+        _ if (held.id.0 == -1) != (held.epoch == -1) => Err(ErrorCode::InvalidRequest),
+        Some(id) => {
+            let held = (held.epoch != -1).then_some(held);
+            ask_for_producer(cx, name(&id), |fresh| Request::Init { timeout_ms, held, fresh }).await
         }
-        Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
-        // There are no transactions, so the error is one that says not to retry.
-        Some(_) => Err(ErrorCode::UnsupportedVersion),
-        None => cx.controller.new_producer_id().await.map_err(|_| ErrorCode::CoordinatorLoadInProgress),
+        None => new_producer_id(cx).await.map(|id| Identity { id, epoch: 0 }),
     };
+    let (id, epoch) = to_wire(outcome.ok());
     InitProducerIdResponse::default()
-        .with_error_code(code_of(&outcome))
-        .with_producer_id(ProducerId::to_wire(outcome.ok()).into())
-        .with_producer_epoch(if outcome.is_ok() { 0 } else { -1 })
+        .with_error_code(code_of(&outcome.map_err(for_version(cx, 4))))
+        .with_producer_id(id)
+        .with_producer_epoch(epoch)
 }

@@ -41,8 +41,7 @@ fn join_of(cx: &Context, request: JoinGroupRequest) -> Join {
         member_id: who.member_id,
         instance_id: who.instance_id,
         client_id: cx.client_id.as_str().into(),
-        // As Java prints an address, which is what tools expect.
-        client_host: format!("/{}", cx.peer.ip().to_canonical()).into(),
+        client_host: cx.client_host().into(),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: millis(if cx.version == 0 {
             request.session_timeout_ms

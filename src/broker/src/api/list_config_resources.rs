@@ -1,4 +1,4 @@
-//! ListConfigResources: the topics and brokers. v0 lists only client metrics subscriptions, of which
+//! ListConfigResources: the topics, the brokers, and the groups that have configs. v0 lists only client metrics subscriptions, of which
 //! there are none.
 
 use shardlog_wire::ErrorCode;
@@ -17,6 +17,9 @@ pub async fn handle(cx: &Context, request: ListConfigResourcesRequest) -> ListCo
     let is_wanted = |kind| types.contains(&kind) || (types.is_empty() && cx.version > 0);
     let resource = |kind, name| ConfigResource::default().with_resource_type(kind).with_resource_name(name);
     let (image, mut resources) = (cx.image(), Vec::new());
+    if is_wanted(GROUP) {
+        resources.extend(image.configured_groups().map(|id| resource(GROUP, text(id))));
+    }
     if is_wanted(BROKER) {
         resources.extend(image.brokers.keys().map(|id| resource(BROKER, text(id))));
     }

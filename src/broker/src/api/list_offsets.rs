@@ -48,7 +48,11 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
             _ => return Err(ErrorCode::UnsupportedVersion),
         };
         let (id, owner) = view.locate(name, wanted.partition_index)?;
-        Ok((id, owner, (question, LeaderEpoch::from_claim(wanted.current_leader_epoch))))
+        Ok((
+            id,
+            owner,
+            (question, LeaderEpoch::from_claim(wanted.current_leader_epoch), request.isolation_level == 1),
+        ))
     });
     let mut answers = cx.shard.ask_owners(questions.collect(), look_up).await.into_iter();
 
@@ -76,24 +80,25 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
 
 enum Plan {
     Known(Option<TimedOffset>),
-    /// With the high watermark, and whether it is known to be no lower than an earlier leader's.
+    /// With the end of what the client may read, and whether it is known to be no lower than an earlier leader's.
     Search(TimeLookup, Offset, bool),
 }
 
 async fn look_up(
     shard: Rc<Shard>,
     id: PartitionId,
-    (question, epoch): (Question, Option<LeaderEpoch>),
+    (question, epoch, read_committed): (Question, Option<LeaderEpoch>, bool),
 ) -> Result<Option<TimedOffset>, ErrorCode> {
     loop {
-        let plan = shard
-            .with_replica(id, |replica| replica.role.leader_in(epoch).and_then(|_| plan(replica, question)));
-        let (lookup, high_watermark, is_established) = match plan?? {
+        let plan = shard.with_replica(id, |replica| {
+            replica.role.leader_in(epoch).and_then(|_| plan(replica, question, read_committed))
+        });
+        let (lookup, end, is_established) = match plan?? {
             Plan::Known(answer) => return Ok(answer),
-            Plan::Search(lookup, high_watermark, is_established) => (lookup, high_watermark, is_established),
+            Plan::Search(lookup, end, is_established) => (lookup, end, is_established),
         };
         match shard.resources.read_pool.run(move || lookup.run()).await {
-            Ok(Some(found)) if found.offset < high_watermark => return Ok(Some(found)),
+            Ok(Some(found)) if found.offset < end => return Ok(Some(found)),
             Ok(Some(_)) if !is_established => return Err(ErrorCode::OffsetNotAvailable),
             Ok(_) => return Ok(None),
             Err(Error::Retired) => Shard::let_swap_finish().await,
@@ -102,18 +107,18 @@ async fn look_up(
     }
 }
 
-fn plan(replica: &Replica, question: Question) -> Result<Plan, ErrorCode> {
-    let (log, high_watermark, is_established) =
-        (&replica.log, replica.high_watermark(), replica.is_established());
+fn plan(replica: &Replica, question: Question, read_committed: bool) -> Result<Plan, ErrorCode> {
+    let (log, is_established) = (&replica.log, replica.is_established());
+    let end = if read_committed { log.stable().offset } else { replica.high_watermark() };
     let at = |offset, leader_epoch| Plan::Known(Some(TimedOffset { offset, timestamp: -1, leader_epoch }));
     let search = |lookup: Option<TimeLookup>| {
-        lookup.map_or(Plan::Known(None), |lookup| Plan::Search(lookup, high_watermark, is_established))
+        lookup.map_or(Plan::Known(None), |lookup| Plan::Search(lookup, end, is_established))
     };
     Ok(match question {
         // The end must never seem to go back (KIP-207).
         Question::Latest if !is_established => return Err(ErrorCode::OffsetNotAvailable),
         Question::Earliest => at(log.start(), log.epoch_at(log.start())),
-        Question::Latest => at(high_watermark, Some(replica.role.epoch())),
+        Question::Latest => at(end, Some(replica.role.epoch())),
         Question::LargestTimestamp => search(log.find_newest()),
         Question::LatestTiered => Plan::Known(None),
         Question::Time(timestamp) => search(log.find_time(timestamp)),

@@ -9,8 +9,7 @@
 
 use indexmap::IndexSet;
 use shardlog_cluster::{
-    Image, MAX_PARTITIONS_PER_REQUEST, Mode, NewTopic, OFFSETS_TOPIC, Topic, check_topic_name,
-    is_internal_topic,
+    Image, MAX_PARTITIONS_PER_REQUEST, Mode, NewTopic, Topic, check_topic_name, is_internal_topic,
 };
 use shardlog_wire::messages::metadata_request::MetadataRequestTopic;
 use shardlog_wire::messages::metadata_response::{
@@ -113,8 +112,10 @@ pub fn why_missing(name: &str) -> ErrorCode {
 async fn create_missing(cx: &Context, names: &IndexSet<TopicName>) {
     let image = cx.image();
     let missing = || names.iter().map(|name| name.as_str()).filter(|name| image.topic(name).is_none());
-    if missing().any(|name| name == OFFSETS_TOPIC) {
-        _ = cx.create_offsets_topic().await;
+    for topic in [&cx.config.groups.topic, &cx.config.transactions.topic] {
+        if missing().any(|name| name == topic.name) {
+            _ = cx.create_internal_topic(topic).await;
+        }
     }
     let ordinary = missing().filter(|name| !is_internal_topic(name) && check_topic_name(name).is_ok());
     let at_once = MAX_PARTITIONS_PER_REQUEST / cx.config.num_partitions as usize;

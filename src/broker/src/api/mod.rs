@@ -5,10 +5,15 @@
 //! drops the request first. Produce and Fetch carry records, and go their own ways:
 //! `connection::pipeline` and [`fetch`].
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod config_entries;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -18,8 +23,11 @@ mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
 mod describe_log_dirs;
+mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod envelope;
 pub(crate) mod fetch;
 mod find_coordinator;
@@ -33,6 +41,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -42,7 +51,11 @@ mod partition_changes;
 mod reply;
 mod roster;
 mod sync_group;
+mod transaction_fields;
+mod txn_offset_commit;
 mod unregister_broker;
+mod update_features;
+mod write_txn_markers;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -102,8 +115,14 @@ apis! {
     DeleteRecords 0..=2 => delete_records,
     InitProducerId 0..=5 => init_producer_id,
     OffsetForLeaderEpoch 2..=4 => offset_for_leader_epoch,
+    AddPartitionsToTxn 0..=5 => add_partitions_to_txn,
+    AddOffsetsToTxn 0..=4 => add_offsets_to_txn,
+    EndTxn 0..=5 => end_txn,
+    WriteTxnMarkers 1..=1 => write_txn_markers,
+    TxnOffsetCommit 0..=5 => txn_offset_commit,
     DescribeConfigs 0..=4 => describe_configs,
     AlterConfigs 0..=2 => alter_configs,
+    AlterReplicaLogDirs 1..=2 => alter_replica_log_dirs,
     DescribeLogDirs 1..=4 => describe_log_dirs,
     CreatePartitions 0..=3 => create_partitions,
     DeleteGroups 0..=2 => delete_groups,
@@ -112,8 +131,14 @@ apis! {
     AlterPartitionReassignments 0..=1 => alter_partition_reassignments,
     ListPartitionReassignments 0..=0 => list_partition_reassignments,
     OffsetDelete 0..=0 => offset_delete,
+    UpdateFeatures 0..=2 => update_features,
     DescribeCluster 0..=2 => describe_cluster,
+    DescribeProducers 0..=0 => describe_producers,
     UnregisterBroker 0..=0 => unregister_broker,
+    DescribeTransactions 0..=0 => describe_transactions,
+    ListTransactions 0..=2 => list_transactions,
+    ConsumerGroupHeartbeat 0..=1 => consumer_group_heartbeat,
+    ConsumerGroupDescribe 0..=1 => consumer_group_describe,
     ListConfigResources 0..=1 => list_config_resources,
     DescribeTopicPartitions 0..=0 => describe_topic_partitions,
 }
@@ -150,6 +175,11 @@ impl Context {
     /// The metadata that this shard serves by now.
     pub fn image(&self) -> Arc<Image> {
         self.shard.view().image.clone()
+    }
+
+    /// As Java prints an address, which is what tools expect.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.peer.ip().to_canonical())
     }
 
     pub fn listener_name(&self) -> &str {

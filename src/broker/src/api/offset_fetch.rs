@@ -1,32 +1,40 @@
-//! OffsetFetch. v2 adds the group's own error and a null list for "all topics", v5 leader epochs, and v8 several
-//! groups at once. With no transactions, every offset is stable.
+//! OffsetFetch. v2 adds the group's own error and a null list for "all topics", v5 leader epochs, v7 a refusal
+//! while a transaction has an offset pending, v8 several groups at once, and v9 a KIP-848 member's id and epoch.
 
 use foldhash::HashSet;
-use shardlog_coordinator::{CommittedOffset, Coordinator, Name};
+use shardlog_coordinator::{Caller, CommittedOffset, Coordinator, Name};
 use shardlog_wire::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use shardlog_wire::messages::{OffsetFetchRequest, OffsetFetchResponse};
-use shardlog_wire::{LeaderEpoch, Offset, StrBytes, code_of};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, StrBytes, code_of};
 
 use super::Context;
-use super::group_fields::name;
+use super::group_fields::{caller, name};
 use super::reply::{text, topic_name};
 use crate::groups;
 use crate::plane::View;
 
 /// Partitions by topic. `None` asks for all that have an offset.
 type Wanted = Option<Vec<(Name, Vec<i32>)>>;
-type Found = Vec<(Name, Vec<(i32, Option<CommittedOffset>)>)>;
+type Finding = Result<Option<CommittedOffset>, ErrorCode>;
+type Found = Vec<(Name, Vec<(i32, Finding)>)>;
+
+struct Question {
+    wanted: Wanted,
+    require_stable: bool,
+    caller: Caller,
+}
 
 /// The topics of a response, whose types differ from v8 on in name alone.
 macro_rules! topics {
-    ($found:expr, $error_code:expr, $topic:ty, $partition:ty) => {{
-        let partition = |(index, committed): (i32, Option<CommittedOffset>)| {
+    ($found:expr, $topic:ty, $partition:ty) => {{
+        let partition = |(index, finding): (i32, Finding)| {
+            let (error_code, committed) = (code_of(&finding), finding.ok().flatten());
             <$partition>::default()
                 .with_partition_index(index)
-                .with_error_code($error_code)
+                .with_error_code(error_code)
                 .with_committed_offset(Offset::to_wire(committed.as_ref().map(|it| it.offset)))
                 .with_committed_leader_epoch(LeaderEpoch::to_wire(
                     committed.as_ref().and_then(|it| it.leader_epoch),
@@ -51,17 +59,20 @@ async fn one_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchResp
     let topics = request.topics.as_ref();
     let wanted =
         || topics.map(|topics| distinct(topics.iter().map(|it| (&it.name.0, &it.partition_indexes))));
-    let found = groups::read(&cx.shard, [(name(&request.group_id), wanted())], look_up).await.remove(0);
+    let question =
+        Question { wanted: wanted(), require_stable: request.require_stable, caller: Caller::default() };
+    let found =
+        groups::read(&cx.shard, [(name(&request.group_id), question)], look_up).await.remove(0).flatten();
     let error_code = code_of(&found);
     let found = match found {
         Ok(found) => found,
         // With nowhere else to put the error, every partition carries it.
-        Err(_) if cx.version < 2 => fill(wanted().unwrap_or_default(), |_, _| None),
+        Err(code) if cx.version < 2 => fill(wanted().unwrap_or_default(), |_, _| Err(code)),
         Err(_) => Found::new(),
     };
     OffsetFetchResponse::default()
         .with_error_code(if cx.version < 2 { 0 } else { error_code })
-        .with_topics(topics!(found, error_code, OffsetFetchResponseTopic, OffsetFetchResponsePartition))
+        .with_topics(topics!(found, OffsetFetchResponseTopic, OffsetFetchResponsePartition))
 }
 
 async fn several_groups(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchResponse {
@@ -69,19 +80,21 @@ async fn several_groups(cx: &Context, request: OffsetFetchRequest) -> OffsetFetc
     let asked: Vec<_> = request.groups.iter().filter(|group| seen.insert(group.group_id.as_str())).collect();
     let questions = asked.iter().map(|group| {
         let topics = group.topics.as_ref();
-        (
-            name(&group.group_id),
-            topics.map(|topics| distinct(topics.iter().map(|it| (&it.name.0, &it.partition_indexes)))),
-        )
+        let question = Question {
+            wanted: topics
+                .map(|topics| distinct(topics.iter().map(|it| (&it.name.0, &it.partition_indexes)))),
+            require_stable: request.require_stable,
+            caller: caller(&group.member_id.clone().unwrap_or_default(), &None, group.member_epoch),
+        };
+        (name(&group.group_id), question)
     });
     let found = groups::read(&cx.shard, questions, look_up).await;
-    let groups = asked.iter().zip(found).map(|(group, found)| {
+    let groups = asked.iter().zip(found.into_iter().map(Result::flatten)).map(|(group, found)| {
         OffsetFetchResponseGroup::default()
             .with_group_id(group.group_id.clone())
             .with_error_code(code_of(&found))
             .with_topics(topics!(
                 found.unwrap_or_default(),
-                0,
                 OffsetFetchResponseTopics,
                 OffsetFetchResponsePartitions
             ))
@@ -99,23 +112,36 @@ fn distinct<'a>(topics: impl Iterator<Item = (&'a StrBytes, &'a Vec<i32>)>) -> V
     topics.collect()
 }
 
-fn look_up(coordinator: &Coordinator, view: &View, group: &str, wanted: Wanted) -> Found {
-    if let Some(wanted) = wanted {
+fn look_up(
+    coordinator: &Coordinator,
+    view: &View,
+    group: &str,
+    question: Question,
+) -> Result<Found, ErrorCode> {
+    coordinator.admit_fetch(group, &question.caller)?;
+    let is_pending = coordinator.pending_finder(group);
+    let finding = |topic: &str, index, committed: Option<&CommittedOffset>| match question.require_stable
+        && is_pending(topic, index)
+    {
+        true => Err(ErrorCode::UnstableOffsetCommit),
+        false => Ok(committed.cloned()),
+    };
+    if let Some(wanted) = question.wanted {
         let find = coordinator.offset_finder(group, view);
-        return fill(wanted, |topic, index| find(topic, index).cloned());
+        return Ok(fill(wanted, |topic, index| finding(topic, index, find(topic, index))));
     }
     let mut found = Found::new();
     for (topic, index, committed) in coordinator.offsets(group, view) {
-        let entry = (index, Some(committed.clone()));
+        let entry = (index, finding(topic, index, Some(committed)));
         match found.last_mut() {
             Some((last, partitions)) if last == topic => partitions.push(entry),
             _ => found.push((topic.clone(), vec![entry])),
         }
     }
-    found
+    Ok(found)
 }
 
-fn fill(wanted: Vec<(Name, Vec<i32>)>, offset_of: impl Fn(&str, i32) -> Option<CommittedOffset>) -> Found {
+fn fill(wanted: Vec<(Name, Vec<i32>)>, offset_of: impl Fn(&str, i32) -> Finding) -> Found {
     let topics = wanted.into_iter().map(|(topic, partitions)| {
         let offsets = partitions.into_iter().map(|index| (index, offset_of(&topic, index))).collect();
         (topic, offsets)

@@ -6,6 +6,8 @@ use shardlog_wire::{BrokerId, StrBytes};
 
 /// The operations that a client may do on a topic, one bit each. With no authorizer, all that there are.
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// The same for a group.
+pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 /// The same for the cluster.
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 

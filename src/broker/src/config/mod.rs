@@ -4,6 +4,7 @@
 
 mod balancing;
 mod cluster;
+mod coordinators;
 mod listeners;
 pub(crate) mod properties;
 mod replication;
@@ -18,6 +19,7 @@ use std::{fs, io};
 
 pub use balancing::BalancingConfig;
 pub use cluster::ClusterConfig;
+pub use coordinators::{GroupsConfig, InternalTopic, TransactionsConfig};
 pub use listeners::{Address, Listener};
 pub use replication::ReplicationConfig;
 use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings};
@@ -89,29 +91,13 @@ pub struct Config {
     pub num_partitions: i32,
     pub default_replication_factor: i32,
     pub groups: GroupsConfig,
+    pub transactions: TransactionsConfig,
     pub session_timeout: Duration,
     pub replication: ReplicationConfig,
     pub cluster: ClusterConfig,
 
     /// The file and the overrides, as given.
     pub settings: Settings,
-}
-
-/// The `group.*` and `offsets.*` keys.
-#[derive(Clone, Debug)]
-pub struct GroupsConfig {
-    pub initial_rebalance_delay: Duration,
-    pub min_session_timeout: Duration,
-    pub max_session_timeout: Duration,
-    pub max_size: usize,
-    pub coordinator_max_bytes: usize,
-    pub offset_metadata_max_bytes: usize,
-    pub offsets_commit_timeout: Duration,
-    pub offsets_retention: Duration,
-    pub offsets_retention_check_interval: Duration,
-    pub offsets_topic_partitions: i32,
-    pub offsets_topic_replication_factor: i32,
-    pub offsets_topic_segment_bytes: u64,
 }
 
 impl Config {
@@ -174,7 +160,8 @@ impl Config {
             delete_topic_enable: source.flag("delete.topic.enable"),
             num_partitions: source.number("num.partitions"),
             default_replication_factor: source.number("default.replication.factor"),
-            groups: groups(&source)?,
+            groups: GroupsConfig::read(&source)?,
+            transactions: TransactionsConfig::read(&source),
             replication: ReplicationConfig::read(&source)?,
             session_timeout: source.millis("broker.session.timeout.ms"),
             cluster: cluster::read(&source)?,
@@ -248,26 +235,4 @@ fn http_token(source: &Source) -> Result<Option<String>, InvalidConfig> {
 fn shard_cpus(source: &Source) -> Result<CpuChoice, InvalidConfig> {
     let choice = source.text("shard.cpus").map_or(Some(CpuChoice::Allowed), CpuChoice::parse);
     choice.ok_or_else(|| source.invalid("shard.cpus", "write a list of CPU numbers, such as 0-3,8, or auto"))
-}
-
-fn groups(source: &Source) -> Result<GroupsConfig, InvalidConfig> {
-    let groups = GroupsConfig {
-        initial_rebalance_delay: source.millis("group.initial.rebalance.delay.ms"),
-        min_session_timeout: source.millis("group.min.session.timeout.ms"),
-        max_session_timeout: source.millis("group.max.session.timeout.ms"),
-        coordinator_max_bytes: source.number("group.coordinator.max.bytes"),
-        max_size: source.number("group.max.size"),
-        offset_metadata_max_bytes: source.number("offset.metadata.max.bytes"),
-        offsets_commit_timeout: source.millis("offsets.commit.timeout.ms"),
-        offsets_retention: source.span("offsets.retention.minutes", Duration::from_secs(60)),
-        offsets_retention_check_interval: source.millis("offsets.retention.check.interval.ms"),
-        offsets_topic_partitions: source.number("offsets.topic.num.partitions"),
-        offsets_topic_replication_factor: source.number("offsets.topic.replication.factor"),
-        offsets_topic_segment_bytes: source.number("offsets.topic.segment.bytes"),
-    };
-    if groups.min_session_timeout > groups.max_session_timeout {
-        let why = "Value must be no more than group.max.session.timeout.ms";
-        return Err(source.invalid("group.min.session.timeout.ms", why));
-    }
-    Ok(groups)
 }

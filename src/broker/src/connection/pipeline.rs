@@ -5,13 +5,15 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::Affinity;
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::produce::{
-    FIRST_WITH_TOPIC_IDS, FIRST_WITH_ZSTD, ProduceRequest, Refusal, ResponseWriter,
+    FIRST_THAT_ADDS_PARTITIONS, FIRST_WITH_ABORTABLE, FIRST_WITH_TOPIC_IDS, FIRST_WITH_ZSTD, ProduceRequest,
+    Refusal, ResponseWriter,
 };
 use shardlog_wire::{ErrorCode, Malformed, TopicId};
 use uuid::Uuid;
@@ -20,6 +22,7 @@ use super::Closed;
 use crate::api::Context;
 use crate::plane::View;
 use crate::shard::{Acks, Link, LocalRoute, Sender, Shard, weight};
+use crate::transactions::{Claim, Joining};
 
 const MAX_REQUESTS: usize = 256;
 /// Topics and partitions. One request alone may have more.
@@ -91,6 +94,8 @@ impl Pipeline {
         let timeout_ms = Some(request.timeout_ms.max(0) as u32);
         let acks = if request.acks == -1 { Acks::Isr { timeout_ms } } else { Acks::Leader };
         let sender = Sender::Client { knows_zstd: head.version >= FIRST_WITH_ZSTD, acks };
+        let claim =
+            request.transactional_id.clone().map(|id| claim(&message[id], head.version)).transpose()?;
         for topic in &request.topics {
             let target = resolve(
                 &mut self.last,
@@ -117,7 +122,7 @@ impl Pipeline {
                             link,
                             place,
                             buffer.slice_ref(&message[partition.records.clone()]),
-                            sender,
+                            (sender, claim.clone()),
                             now_ms,
                         );
                     }
@@ -156,6 +161,16 @@ impl Pipeline {
         }
         Ok(())
     }
+}
+
+fn claim(id: &[u8], version: i16) -> Result<Arc<Claim>, Malformed> {
+    let id = str::from_utf8(id).map_err(|_| Malformed::new("a transactional id is not UTF-8"))?.into();
+    let joining = match version {
+        FIRST_THAT_ADDS_PARTITIONS.. => Joining::ByWriting,
+        FIRST_WITH_ABORTABLE => Joining::BeforeOrAbort,
+        _ => Joining::Before,
+    };
+    Ok(Arc::new(Claim { id, joining }))
 }
 
 #[inline]

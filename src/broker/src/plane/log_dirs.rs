@@ -134,6 +134,17 @@ impl LogDirs {
         }
     }
 
+    pub fn directory_of(&self, id: PartitionId) -> Option<Arc<Directory>> {
+        self.hosted.get(&id).cloned()
+    }
+
+    /// A log has moved to another data directory, and left `trash` behind.
+    pub fn replace(&mut self, id: PartitionId, successor: Arc<Directory>, trash: PathBuf) {
+        self.hosted.insert(id, successor);
+        // Fetches may still be sending from it.
+        self.remove_after(Duration::from_secs(5), vec![trash]);
+    }
+
     pub fn found_logs_lost(&self) -> bool {
         self.found_logs_lost
     }

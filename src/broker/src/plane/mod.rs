@@ -11,6 +11,7 @@ mod moves;
 mod overview;
 mod placements;
 mod pools;
+mod relocation;
 mod resources;
 mod throttle;
 mod view;
@@ -31,6 +32,7 @@ pub(crate) use log_dirs::Opened;
 pub(crate) use moves::{MoveError, Placed, Wish};
 pub(crate) use overview::Overview;
 use placements::Placements;
+use relocation::Relocations;
 pub(crate) use resources::Resources;
 use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing, Topic};
 use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};
@@ -59,6 +61,8 @@ pub enum PlaneError {
     NoDirectIo(std::path::PathBuf),
     #[error("cannot set up the broker's threads: {0}")]
     Threads(#[from] io::Error),
+    #[error("a log that was being moved between log.dirs cannot be put in its place: {0}; check the disks")]
+    Relocation(io::Error),
     #[error("{0} is in more than one of log.dirs; move away the copy that is not wanted")]
     DuplicateLog(String),
     #[error(transparent)]
@@ -93,6 +97,7 @@ impl DataPlane {
         let cpus: Vec<_> =
             chosen.iter().copied().cycle().take(config.shard_count.unwrap_or(chosen.len())).collect();
         let resources = Arc::new(Resources::new(config, controller, &chosen, cpus.len())?);
+        relocation::settle(&resources.config.log_dirs).map_err(PlaneError::Relocation)?;
         let log_dirs = LogDirs::survey(resources.clone())?;
         let view = Arc::new(View::empty(&resources.config));
         let shards = Shards::start(&cpus, resources.config.shard_spin, {

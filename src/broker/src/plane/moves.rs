@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use shardlog_cluster::PartitionId;
-use shardlog_shards::ShardId;
+use shardlog_shards::{Permit, ShardId};
+use tokio::sync::{MutexGuard, RwLockWriteGuard};
 
-use super::{DataPlane, View, significant};
+use super::{DataPlane, LogDirs, View, significant};
 
 /// How long a move keeps a log's maintenance turn while it waits for a change of metadata, which may need it.
 const LOCK_PATIENCE: Duration = Duration::from_millis(100);
@@ -53,6 +54,13 @@ pub(crate) struct Placed {
     pub shard: usize,
     pub pinned: bool,
     pub paused_ms: f64,
+}
+
+/// Keeps a log open and free of maintenance, and the metadata as it is.
+pub(super) struct Still<'a> {
+    _turn: Permit,
+    _stillness: RwLockWriteGuard<'a, ()>,
+    pub applied: MutexGuard<'a, (Arc<View>, LogDirs)>,
 }
 
 impl DataPlane {
@@ -101,7 +109,22 @@ impl DataPlane {
             return Err(MoveError::Reserved { topic, shard: to, valid: listed(pool) });
         }
 
-        let (_turn, _stillness, mut applied) = loop {
+        let (_, mut still) = self.hold_still(id).await?;
+        self.placements().choose(id, to, pinned, pool);
+        let mut paused = Duration::ZERO;
+        if to != from {
+            let view = Arc::new(still.applied.0.with_owner(id, to));
+            paused = self.carry(id, from, to, view.clone()).await;
+            self.show(&view);
+            still.applied.0 = view;
+        }
+        Ok(Placed { from: from.index(), shard: to.index(), pinned, paused_ms: paused.as_secs_f64() * 1e3 })
+    }
+
+    /// Also returns the partition's shard. The caller has the lock on moves.
+    pub(super) async fn hold_still(&self, id: PartitionId) -> Result<(ShardId, Still<'_>), MoveError> {
+        let from = self.view().owner(id).ok_or(MoveError::NotHere)?;
+        let (_turn, _stillness, applied) = loop {
             // A checkpoint may take long. Until it ends, nothing else waits for this move.
             let turn = self.shards.call(from, move |shard| async move { shard.maintenance_turn(id).await });
             let turn = turn.await.map_err(|_| MoveError::NotHere)?;
@@ -116,16 +139,7 @@ impl DataPlane {
         // It may have been closed before the turn came.
         let is_open = move |shard: std::rc::Rc<super::Shard>| async move { shard.with_replica(id, |_| ()) };
         self.shards.call(from, is_open).await.map_err(|_| MoveError::NotHere)?;
-
-        self.placements().choose(id, to, pinned, pool);
-        let mut paused = Duration::ZERO;
-        if to != from {
-            let view = Arc::new(applied.0.with_owner(id, to));
-            paused = self.carry(id, from, to, view.clone()).await;
-            self.show(&view);
-            applied.0 = view;
-        }
-        Ok(Placed { from: from.index(), shard: to.index(), pinned, paused_ms: paused.as_secs_f64() * 1e3 })
+        Ok((from, Still { _turn, _stillness, applied }))
     }
 
     async fn carry(&self, id: PartitionId, from: ShardId, to: ShardId, view: Arc<View>) -> Duration {

@@ -9,7 +9,7 @@ use shardlog_shards::host::Urgency;
 use shardlog_shards::{Budget, Pool, ShardId, direct, host};
 
 use super::pools::{COMMON, Pools};
-use super::{Lease, PlaneError, Throttle};
+use super::{Lease, PlaneError, Relocations, Throttle};
 use crate::config::Config;
 
 /// Jobs that may hold a file, beyond those cached, until their shard takes it.
@@ -75,6 +75,7 @@ pub(crate) struct Resources {
     pub congested_shards: AtomicUsize,
     pub stopping: AtomicBool,
 
+    pub relocations: Relocations,
     pub lease: Lease,
     pub leader_throttle: Throttle,
     pub follower_throttle: Throttle,
@@ -139,6 +140,7 @@ impl Resources {
             write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
             congested_shards: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
+            relocations: Relocations::default(),
             lease: Lease::lapsed(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),

@@ -7,7 +7,7 @@ use shardlog_cluster::{Image, Partition, PartitionId, Standing, Topic, TopicConf
 use shardlog_log::LogConfig;
 use shardlog_shards::{Placement, ShardId};
 use shardlog_wire::batch::Rules;
-use shardlog_wire::{ErrorCode, Redirect, TopicId};
+use shardlog_wire::{BrokerId, ErrorCode, Redirect, TopicId};
 
 use super::placements::seed;
 use crate::config::Config;
@@ -86,6 +86,8 @@ impl Route {
 pub(crate) struct View {
     /// Tells it from every earlier one.
     pub serial: u64,
+    /// Changes when a topic comes, goes or grows.
+    pub topics_version: u64,
     pub image: Arc<Image>,
     /// `None` until this broker has registered.
     pub me: Option<Standing>,
@@ -99,6 +101,7 @@ impl View {
     pub fn empty(config: &Arc<Config>) -> Self {
         Self {
             serial: 0,
+            topics_version: 0,
             image: Arc::default(),
             me: None,
             config: config.clone(),
@@ -134,6 +137,12 @@ impl View {
             next.by_name.insert(topic.name.clone(), route.clone());
             next.by_id.insert(topic.id, route);
         }
+        let is_new = |route: &Arc<Route>| {
+            self.route_by_id(route.topic.id)
+                .is_none_or(|old| old.topic.partitions.len() != route.topic.partitions.len())
+        };
+        let differs = next.by_id.len() != self.by_id.len() || changed.iter().any(is_new);
+        next.topics_version = self.topics_version + u64::from(differs);
         (next, changed)
     }
 
@@ -149,6 +158,10 @@ impl View {
 
     pub fn owner(&self, id: PartitionId) -> Option<ShardId> {
         self.route_by_id(id.topic)?.owner(id.index)
+    }
+
+    pub fn leader_of(&self, id: PartitionId) -> Option<BrokerId> {
+        self.route_by_id(id.topic)?.topic.partition(id.index)?.leader
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Arc<Route>> {

@@ -5,19 +5,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
 use shardlog_cluster::PartitionId;
+use shardlog_log::Appended;
 use shardlog_shards::{ShardId, task};
-use shardlog_wire::batch::{Accepted, Batch, Rejection, Rules, validate};
+use shardlog_wire::batch::{Accepted, Batch, Marker, Rejection, Rules, validate};
 use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
 use shardlog_wire::produce::{Refusal, Stored};
 use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
 
 use super::write::Writing;
 use super::{Link, MOVED, Outcome, Replica, Shard, Ticket, weight};
+use crate::transactions::Claim;
 
 /// A batch that decompresses to more would stall the shard, and is checked on another thread.
 const INLINE_PLAIN_BYTES: usize = 2 << 20;
@@ -29,6 +32,7 @@ const TURN_PLAIN_BYTES: usize = 8 << 20;
 const RELEASE_BYTES: usize = 256 << 10;
 /// The memory that an append takes besides its batch, roughly.
 const OVERHEAD_BYTES: usize = 256;
+const MARKER_TIMEOUT_MS: u32 = 5000;
 
 /// Who sent a batch, which decides what it may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,21 @@ pub(crate) enum Sender {
     },
     /// The broker itself, which no size limit binds.
     Coordinator,
+    /// A transaction's coordinator. The batch is a marker.
+    Marker {
+        has_new_epoch: bool,
+    },
+}
+
+impl Sender {
+    #[inline]
+    fn acks(self) -> Acks {
+        match self {
+            Self::Client { acks, .. } => acks,
+            Self::Coordinator => Acks::Isr { timeout_ms: None },
+            Self::Marker { .. } => Acks::Isr { timeout_ms: Some(MARKER_TIMEOUT_MS) },
+        }
+    }
 }
 
 /// Who must hold a batch before it is acknowledged.
@@ -50,11 +69,22 @@ pub(crate) enum Acks {
 
 pub(crate) struct Append {
     partition: PartitionId,
-    records: Bytes,
+    pub(super) records: Bytes,
     sender: Sender,
+    pub(super) claim: Option<Arc<Claim>>,
     pub(super) ticket: Ticket,
     /// It has waited its turn since an earlier leader epoch.
     pub(super) is_outdated: bool,
+}
+
+impl Append {
+    #[inline]
+    fn marker(&self) -> Option<Marker> {
+        match self.sender {
+            Sender::Client { .. } => None,
+            _ => Batch::parse(&self.records).ok()??.marker(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -108,12 +138,12 @@ impl Shard {
         link: &Link,
         (partition, owner): (PartitionId, ShardId),
         records: Bytes,
-        sender: Sender,
+        (sender, claim): (Sender, Option<Arc<Claim>>),
         now_ms: i64,
     ) {
         let ticket = self.ticket(link, records.len() + OVERHEAD_BYTES);
         self.appends.in_flight_bytes.update(|bytes| bytes + ticket.cost);
-        let append = Append { partition, records, sender, ticket, is_outdated: false };
+        let append = Append { partition, records, sender, claim, ticket, is_outdated: false };
         if owner == self.id() {
             self.append(append, now_ms);
         } else {
@@ -131,8 +161,30 @@ impl Shard {
         partition: PartitionId,
         batch: Vec<u8>,
     ) -> impl Future<Output = Result<Stored, ErrorCode>> + use<> {
+        self.append_alone((partition, self.id()), batch, Sender::Coordinator)
+    }
+
+    /// Ends a transaction in a partition. It goes on even if this is cancelled.
+    pub async fn append_marker(
+        self: &Rc<Self>,
+        place: (PartitionId, ShardId),
+        marker: Marker,
+        has_new_epoch: bool,
+    ) -> Result<(), ErrorCode> {
+        let appended = self.append_alone(place, marker.encode(now_ms()), Sender::Marker { has_new_epoch });
+        let (sender, outcome) = tokio::sync::oneshot::channel();
+        task::spawn(async move { _ = sender.send(appended.await) });
+        outcome.await.expect("its task runs to its end").map(drop)
+    }
+
+    fn append_alone(
+        self: &Rc<Self>,
+        place: (PartitionId, ShardId),
+        batch: Vec<u8>,
+        sender: Sender,
+    ) -> impl Future<Output = Result<Stored, ErrorCode>> + use<> {
         let (shard, link) = (self.clone(), self.open_link());
-        self.submit(&link, (partition, self.id()), batch.into(), Sender::Coordinator, now_ms());
+        self.submit(&link, place, batch.into(), (sender, None), now_ms());
         async move {
             shard.close_link(&link).await;
             link.take().map_err(|refusal| refusal.code())
@@ -182,23 +234,35 @@ impl Shard {
 
     #[inline]
     fn append(self: &Rc<Self>, append: Append, now_ms: i64) {
-        let (ticket, bytes) = (append.ticket, append.records.len());
+        let bytes = append.records.len();
         let mut replicas = self.replicas.borrow_mut();
         let Some(replica) = replicas.get_mut(&append.partition) else {
             drop(replicas);
             return self.append_to_missing(append);
         };
         self.charge_request(replica, weight::APPEND);
+        self.append_to(replica, append, now_ms);
+        drop(replicas);
+        self.note_unwritten(bytes);
+    }
+
+    #[inline]
+    pub(super) fn append_to(self: &Rc<Self>, replica: &mut Replica, mut append: Append, now_ms: i64) {
         if let Err(code) = replica.role.leader() {
-            self.complete(ticket, Err(Refusal::Code(code)));
-        } else if !replica.held.is_empty() {
+            return self.complete(append.ticket, Err(Refusal::Code(code)));
+        }
+        if append.claim.is_some() {
+            let Some(passed) = self.screen(replica, append) else { return };
+            append = passed;
+        } else if let Some(marker) = append.marker() {
+            replica.admissions.note_marker(marker.producer);
+        }
+        if !replica.held.is_empty() {
             replica.held.push_back(append);
         } else if let Some(costly) = self.append_now(replica, append, now_ms) {
             replica.held.push_back(costly);
             self.resume_held(replica);
         }
-        drop(replicas);
-        self.note_unwritten(bytes);
     }
 
     #[cold]
@@ -218,6 +282,14 @@ impl Shard {
     /// Gives the append back if checking it here would take too long.
     #[inline]
     fn append_now(&self, replica: &mut Replica, append: Append, now_ms: i64) -> Option<Append> {
+        if let Some(marker) = append.marker() {
+            let has_new_epoch = append.sender == Sender::Marker { has_new_epoch: true };
+            let appended = self
+                .admit(replica, &append)
+                .and_then(|it| replica.log.append_marker(marker, has_new_epoch, it, now_ms));
+            self.conclude(replica, &append, appended.map_err(Refusal::Code));
+            return None;
+        }
         let (rules, max_plain_bytes) = rules_for(replica, append.sender);
         let (spent, sent_in) = (&self.appends.turn_plain_bytes, sent_codec(&append.records));
         let recodes = rules.compression.is_some_and(|stored_in| stored_in != sent_in);
@@ -290,20 +362,22 @@ impl Shard {
         checked: Result<Accepted, Box<Rejection>>,
         now_ms: i64,
     ) {
-        let acks = match append.sender {
-            Sender::Client { acks, .. } => acks,
-            Sender::Coordinator => Acks::Isr { timeout_ms: None },
-        };
-        let appended = self.admit(replica, append, acks).map_err(Refusal::Code).and_then(|epoch| {
+        let appended = self.admit(replica, append).map_err(Refusal::Code).and_then(|epoch| {
             let batch = checked.map_err(Refusal::Explained)?;
-            if batch.header.is_transactional() {
-                return Err(Refusal::Explained(Rejection::new(
-                    ErrorCode::InvalidTxnState,
-                    "this broker has no transactions",
-                )));
-            }
-            replica.log.append(batch, epoch, now_ms).map_err(Refusal::Code)
+            let appended = match append.sender {
+                Sender::Coordinator => replica.log.append_unchecked(batch, epoch, now_ms),
+                _ if batch.header.is_transactional() && append.claim.is_none() => {
+                    Err(ErrorCode::TransactionalIdAuthorizationFailed)
+                }
+                _ => replica.log.append(batch, epoch, now_ms),
+            };
+            appended.map_err(Refusal::Code)
         });
+        self.conclude(replica, append, appended);
+    }
+
+    #[inline]
+    fn conclude(&self, replica: &mut Replica, append: &Append, appended: Result<Appended, Refusal>) {
         match appended {
             Ok(at) => {
                 let stored = Stored {
@@ -311,7 +385,7 @@ impl Shard {
                     log_append_time: at.log_append_time,
                     log_start: replica.log.start(),
                 };
-                self.await_ack(replica, append.ticket, acks, at.end, stored);
+                self.await_ack(replica, append.ticket, append.sender.acks(), at.end, stored);
                 self.queue_write(replica);
             }
             Err(refusal) => self.complete(append.ticket, Err(refusal)),
@@ -320,9 +394,9 @@ impl Shard {
 
     /// The epoch in which a batch may be appended.
     #[inline]
-    fn admit(&self, replica: &Replica, append: &Append, acks: Acks) -> Result<LeaderEpoch, ErrorCode> {
+    fn admit(&self, replica: &Replica, append: &Append) -> Result<LeaderEpoch, ErrorCode> {
         let leader = replica.role.leader()?;
-        match acks {
+        match append.sender.acks() {
             _ if replica.closing || append.is_outdated => Err(ErrorCode::NotLeaderOrFollower),
             Acks::Leader if !self.may_act_alone(leader) => Err(ErrorCode::NotLeaderOrFollower),
             Acks::Isr { .. } if !leader.has_enough_replicas() => Err(ErrorCode::NotEnoughReplicas),
@@ -342,7 +416,9 @@ fn rules_for(replica: &Replica, sender: Sender) -> (Rules, usize) {
     let route = &replica.route;
     let rules = match sender {
         Sender::Client { knows_zstd, .. } => Rules { allow_zstd: knows_zstd, ..route.rules },
-        Sender::Coordinator => Rules { compression: route.rules.compression, ..Rules::default() },
+        Sender::Coordinator | Sender::Marker { .. } => {
+            Rules { compression: route.rules.compression, ..Rules::default() }
+        }
     };
     (rules, route.config.max_decompressed_message_bytes.min(MAX_DECOMPRESSED_BYTES))
 }

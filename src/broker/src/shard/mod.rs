@@ -4,15 +4,18 @@
 //! The modules here each add the methods of one job.
 
 mod acks;
+mod admission;
 mod append;
 mod cleaner;
 mod follow;
 mod links;
 mod maintenance;
 mod moving;
+mod peer;
 mod questions;
 mod read;
 mod readers;
+mod relocating;
 mod replica;
 mod reports;
 mod role;
@@ -33,6 +36,7 @@ use foldhash::{HashMap, HashSet};
 pub(crate) use links::Link;
 use links::{Outcome, Ticket};
 pub(crate) use moving::MOVED;
+pub(crate) use peer::Peer;
 pub(crate) use questions::{Addressed, Asked};
 use read::Awaited;
 pub(crate) use read::{Answer, Moment, Part, Payload, Query, Want};
@@ -45,8 +49,10 @@ use slab::Slab;
 pub use stats::ShardStats;
 pub(crate) use usage::{Sample, weight};
 
-use crate::groups::{self, Hosts};
+use crate::coordinators::{self, Hosts};
+use crate::groups::Groups;
 use crate::plane::{Opened, Resources, Route, View};
+use crate::transactions::{Couriers, Transactions};
 
 const COMPLAINTS_PER_SECOND: u32 = 10;
 
@@ -61,7 +67,9 @@ pub(crate) struct Shard {
     /// For frames that are arriving.
     pub frames: Budget,
     pub counters: RefCell<ShardStats>,
-    pub groups: Hosts,
+    pub groups: Hosts<Groups>,
+    pub transactions: Hosts<Transactions>,
+    pub couriers: Couriers,
     view: RefCell<LocalView>,
     /// Those of the view that producers have named, behind an `Rc` for the same reason.
     routes: RefCell<HashMap<TopicId, LocalRoute>>,
@@ -88,6 +96,8 @@ impl Shard {
             frames: Budget::new(resources.request_bytes_per_shard),
             counters: RefCell::default(),
             groups: Hosts::default(),
+            transactions: Hosts::default(),
+            couriers: Couriers::default(),
             view: RefCell::new(view.into()),
             routes: RefCell::default(),
             replicas: RefCell::default(),
@@ -151,7 +161,7 @@ impl Shard {
         }
         self.retire_fetchers();
         self.reports.due.raise();
-        groups::follow_view(self, &old);
+        coordinators::follow_view(self, &old);
     }
 
     pub fn install(self: &Rc<Self>, id: PartitionId, route: Arc<Route>, opened: Opened) {
@@ -176,6 +186,7 @@ impl Shard {
             if let Some(mut replica) = self.replicas.borrow_mut().remove(&id) {
                 self.fail_waiters(&mut replica, code, |_| true);
                 self.fail_held(&mut replica, code);
+                self.end_admissions(&mut replica, code);
                 self.forget_dirty(&mut replica, u64::MAX);
                 self.wake_readers(&replica, Awaited::Anything, u64::MAX);
                 self.unfollow(&mut replica);

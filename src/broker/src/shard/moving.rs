@@ -20,7 +20,7 @@ use shardlog_wire::ErrorCode;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Awaited, Replica, Shard};
-use crate::groups;
+use crate::coordinators::Travelling;
 use crate::plane::View;
 
 /// Ask again, of the shard that the view names. Nothing else gives this code, and no client is sent it.
@@ -35,7 +35,7 @@ pub(super) struct State {
 
 struct Parcel {
     replica: Box<Replica>,
-    coordinator: Option<groups::Travelling>,
+    coordinator: Travelling,
     wants_checkpoint: bool,
 }
 
@@ -125,7 +125,7 @@ impl Shard {
         self.counters.borrow_mut().partitions_moved += 1;
         Parcel {
             replica,
-            coordinator: groups::pack(self, id),
+            coordinator: Travelling::pack(self, id),
             wants_checkpoint: self.checkpoints.withdraw(id),
         }
     }
@@ -143,7 +143,7 @@ impl Shard {
             self.checkpoints.request(id);
         }
         self.replicas.borrow_mut().insert(id, replica);
-        coordinator.into_iter().for_each(|coordinator| groups::unpack(self, id, coordinator));
+        coordinator.unpack(self, id);
         let (_, queue) = self.moves.expected.take().expect("it was expected");
         queue.into_iter().for_each(|work| work(self));
     }

@@ -8,7 +8,7 @@ use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, Limits, Read, ReadAhead, Records, Wait};
 use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, ring, task};
 use shardlog_wire::fetch::Bounds;
-use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};
+use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
 use slab::Slab;
 
 use super::{MOVED, Reader, Replica, Shard, weight};
@@ -44,6 +44,8 @@ pub(crate) struct Want {
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
     pub reader: Reader,
+    /// Whether a consumer reads only what is stable, and leaves out what was aborted.
+    pub read_committed: bool,
     /// Whether the request has just arrived, and so tells how a follower is doing.
     pub is_news: bool,
     pub wants: Vec<Want>,
@@ -80,6 +82,7 @@ pub(crate) struct Part {
     /// Whether what is sent of it counts against the leader's throttle.
     pub is_throttled: bool,
     pub payload: Payload,
+    pub aborted: Vec<(ProducerId, Offset)>,
     pub first_batch_bytes: usize,
     /// Whether that is more than the reader's limit for the partition.
     pub oversize: bool,
@@ -100,6 +103,7 @@ impl Part {
             preferred_replica: None,
             is_throttled: false,
             payload: Payload::Bytes(Vec::new()),
+            aborted: Vec::new(),
             first_batch_bytes: 0,
             oversize: false,
             available: 0,
@@ -202,6 +206,7 @@ impl Room {
         (part.first_batch_bytes, part.oversize) =
             (found.first_batch_bytes, found.first_batch_bytes > max_bytes);
         part.available = found.available_bytes.min(max_bytes.max(found.first_batch_bytes) as u64);
+        part.aborted = found.aborted;
         match found.records {
             Records::Bytes(bytes) => {
                 self.copied_bytes -= bytes.len();

@@ -40,12 +40,12 @@ impl Shard {
                 self.for_follower(replica, *follower, query.is_news, want, now)
             }
             (Reader::Consumer(nearer), Role::Leader(leader)) => {
-                from_leader(replica, leader, nearer.as_deref(), want)
+                from_leader(replica, leader, nearer.as_deref(), query, want)
             }
             (Reader::Consumer(Some(_)), Role::Follower { .. })
                 if replica.isr_has(self.resources.config.node_id) =>
             {
-                from_follower(replica, want)
+                from_follower(replica, query, want)
             }
             (Reader::Consumer(_), _) => Err(ErrorCode::NotLeaderOrFollower),
         }
@@ -102,7 +102,18 @@ fn bare(replica: &Replica, want: &Want) -> Part {
 }
 
 #[inline]
-fn from_leader(replica: &Replica, leader: &Leader, nearer: Option<&[BrokerId]>, want: &Want) -> Plan {
+fn for_consumer(Replica { log, .. }: &Replica, query: &Query, want: &Want) -> Option<Read> {
+    if query.read_committed { log.read_stable(want.offset) } else { log.read(want.offset, log.committed()) }
+}
+
+#[inline]
+fn from_leader(
+    replica: &Replica,
+    leader: &Leader,
+    nearer: Option<&[BrokerId]>,
+    query: &Query,
+    want: &Want,
+) -> Plan {
     let part = bare(replica, want);
     match compare(replica, want.offset, want.last_epoch) {
         Comparison::Prefix => {}
@@ -118,16 +129,14 @@ fn from_leader(replica: &Replica, leader: &Leader, nearer: Option<&[BrokerId]>, 
     });
     match preferred {
         Some(fetch) => at_once(Part { preferred_replica: Some(fetch.broker), ..part }),
-        None => Ok((part, replica.log.read(want.offset, replica.log.committed()))),
+        None => Ok((part, for_consumer(replica, query, want))),
     }
 }
 
 /// Only the leader can say that an offset is out of range, which makes a consumer skip or replay records.
-fn from_follower(replica: &Replica, want: &Want) -> Plan {
+fn from_follower(replica: &Replica, query: &Query, want: &Want) -> Plan {
     match compare(replica, want.offset, want.last_epoch) {
-        Comparison::Prefix => {
-            Ok((bare(replica, want), replica.log.read(want.offset, replica.log.committed())))
-        }
+        Comparison::Prefix => Ok((bare(replica, want), for_consumer(replica, query, want))),
         _ => Err(ErrorCode::NotLeaderOrFollower),
     }
 }

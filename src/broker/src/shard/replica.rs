@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use shardlog_cluster::partition::{Ends, History, Role};
 use shardlog_cluster::{Partition, PartitionId};
+use shardlog_coordinator::transactions::Admissions;
 use shardlog_log::Log;
 use shardlog_shards::Budget;
 use shardlog_wire::fetch::Bounds;
@@ -32,6 +33,8 @@ pub(crate) struct Replica {
 
     /// Batches waiting their turn behind the first, which is being checked on another thread.
     pub(super) held: VecDeque<Append>,
+    /// Which transactions may write, and the batches that wait to hear.
+    pub(super) admissions: Admissions<Append>,
     pub(super) waiters: Waiters,
     /// The shard's keys for the fetches that wait for this partition.
     pub(super) watchers: Vec<usize>,
@@ -43,6 +46,8 @@ pub(crate) struct Replica {
     pub(super) sync_timer_set: bool,
     /// Another thread is truncating the log. The role stays as it is until that is done.
     pub(super) cutting: bool,
+    /// Its files are being copied for the last time. Appends are taken, and not written.
+    pub(super) is_frozen: bool,
     pub(super) backlog: Backlog,
     /// Held by whoever checkpoints, trims, truncates, moves or closes the log.
     pub(super) maintenance: Budget,
@@ -69,6 +74,7 @@ impl Replica {
             following: None,
             durable: written.offset,
             held: VecDeque::new(),
+            admissions: Admissions::new(fastrand::u64(..)),
             waiters: Waiters::default(),
             watchers: Vec::new(),
             usage: Usage::default(),
@@ -76,6 +82,7 @@ impl Replica {
             syncing: false,
             sync_timer_set: false,
             cutting: false,
+            is_frozen: false,
             backlog: Backlog::new(written),
             maintenance: Budget::new(1),
             closing: false,
@@ -103,8 +110,11 @@ impl Replica {
 
     #[inline]
     pub fn bounds(&self) -> Bounds {
-        let high_watermark = self.high_watermark();
-        Bounds { log_start: self.log.start(), last_stable: high_watermark, high_watermark }
+        Bounds {
+            log_start: self.log.start(),
+            last_stable: self.log.stable().offset,
+            high_watermark: self.high_watermark(),
+        }
     }
 
     #[inline]

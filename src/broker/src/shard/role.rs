@@ -35,6 +35,7 @@ impl Shard {
 
     fn begin_term(self: &Rc<Self>, replica: &mut Replica) {
         self.unfollow(replica);
+        self.end_admissions(replica, ErrorCode::NotLeaderOrFollower);
         replica.held.iter_mut().for_each(|append| append.is_outdated = true);
         self.wake_readers(replica, Awaited::Anything, u64::MAX);
         match replica.role {
@@ -65,15 +66,15 @@ impl Shard {
     #[inline]
     pub(super) fn carry_out(&self, replica: &mut Replica, Effects { commit, propose }: Effects) {
         if let Some(offset) = commit {
-            let before = replica.log.committed();
+            let (before, stable) = (replica.log.committed(), replica.log.stable().offset);
             replica.log.commit(offset);
             let after = replica.log.committed();
             if after.offset > before.offset {
-                self.wake_readers(
-                    replica,
-                    Awaited::Committed,
-                    after.bytes.saturating_sub(before.bytes).max(1),
-                );
+                // The end of a transaction may show any amount that it had held back.
+                let shows_more = stable < before.offset && stable < replica.log.stable().offset;
+                let gained =
+                    if shows_more { u64::MAX } else { after.bytes.saturating_sub(before.bytes).max(1) };
+                self.wake_readers(replica, Awaited::Committed, gained);
                 self.acknowledge(replica);
             }
         }

@@ -111,6 +111,9 @@ impl Shard {
     fn write_now(self: &Rc<Self>, replica: &mut Replica, room: Option<Permit>, now_ms: i64) {
         let before = replica.log.written();
         replica.writing = Writing::Idle;
+        if replica.is_frozen {
+            return self.settle(replica);
+        }
         match replica.log.write(now_ms, &mut self.writes.staging.borrow_mut()) {
             Ok(None) => {}
             Ok(Some(job)) => {

@@ -4,6 +4,7 @@
 //! Settings are stored and sent as text. They are checked when set, and parsed again when resolved.
 
 mod broker_keys;
+mod group_keys;
 mod key;
 mod resolved;
 mod topic_keys;
@@ -11,6 +12,7 @@ mod topic_keys;
 use std::collections::BTreeMap;
 
 pub use broker_keys::{BrokerKey, broker_key, broker_keys, check_dynamic_broker_settings, is_security_key};
+pub use group_keys::{GROUP_KEYS, GroupKey, check_group_settings, check_group_timing, group_key};
 pub use key::{InvalidConfig, Key, Kind, Rule, Value, split_list};
 pub use resolved::{ReplicaSet, TopicConfig, check_topic_settings};
 pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};

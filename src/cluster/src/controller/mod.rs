@@ -71,8 +71,9 @@ pub struct Policy {
     pub node_id: BrokerId,
     pub default_partitions: i32,
     pub default_replication_factor: i32,
-    /// What the offsets topic grows to as brokers join.
+    /// What the internal topics grow to as brokers join.
     pub offsets_replication_factor: i32,
+    pub transactions_replication_factor: i32,
     /// The broker's static settings.
     pub settings: Settings,
 }

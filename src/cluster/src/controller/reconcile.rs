@@ -7,7 +7,7 @@ use super::draft::{Draft, retain};
 use super::members::is_known;
 use super::{Controller, LogEnds};
 use crate::record::Key;
-use crate::{Holder, OFFSETS_TOPIC, Partition};
+use crate::{Holder, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC};
 
 /// What the controller goes by besides the view.
 pub(crate) struct Circumstances<'a> {
@@ -54,8 +54,11 @@ impl Controller<'_> {
         let mut tallies = Tallies::default();
         for topic in image.topics() {
             let rules = self.rules(topic);
-            let factor =
-                if &*topic.name == OFFSETS_TOPIC { self.policy.offsets_replication_factor } else { 0 };
+            let factor = match &*topic.name {
+                OFFSETS_TOPIC => self.policy.offsets_replication_factor,
+                TRANSACTIONS_TOPIC => self.policy.transactions_replication_factor,
+                _ => 0,
+            };
             let factor = (factor.max(0) as usize).min(image.brokers.len());
             for (id, old) in topic.partitions_with_ids() {
                 if needs_nothing(old) && old.replicas.len() >= factor {

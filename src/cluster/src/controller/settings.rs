@@ -1,4 +1,4 @@
-//! Changing the settings of topics, and the dynamic ones of brokers.
+//! Changing the settings of topics and groups, the dynamic ones of brokers, and the levels of features.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +9,10 @@ use shardlog_wire::ErrorCode::{InvalidConfig, InvalidRequest, PolicyViolation, U
 
 use super::{Controller, Refusal, check_topic_name, repeated};
 use crate::config::{
-    self, Kind, broker_key, check_dynamic_broker_settings, check_topic_settings, settings_bytes, split_list,
-    topic_key,
+    self, Kind, broker_key, check_dynamic_broker_settings, check_group_settings, check_topic_settings,
+    group_key, settings_bytes, split_list, topic_key,
 };
-use crate::record::{Key, TopicRecord};
+use crate::record::{GroupKey, GroupRecord, Key, TopicRecord};
 use crate::{Image, Settings};
 
 /// The longest string in the older versions of the protocol.
@@ -21,12 +21,17 @@ const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 const MAX_BYTES_PER_RESOURCE: usize = 128 << 10;
 const MAX_KEYS_PER_RESOURCE: usize = 1000;
 const MAX_BYTES_IN_ALL_TOPICS: usize = 64 << 20;
+const MAX_GROUPS: usize = 10_000;
+const MAX_GROUP_ID_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Resource {
     Topic(String),
     /// `None` is the defaults of all brokers.
     Broker(Option<BrokerId>),
+    Group(String),
+    /// The levels of the cluster's features, which the caller has checked.
+    Features,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,12 +128,19 @@ impl Controller<'_> {
     pub fn alter_settings(&mut self, alterations: &[Alteration]) -> Vec<Result<(), Refusal>> {
         let repeats = repeated(alterations.iter().map(|alteration| &alteration.resource));
         let mut room = Room::in_topics_of(&self.view.image);
+        let mut groups = self.view.image.groups.size();
         let alter = |alteration: &Alteration| match &alteration.resource {
             resource if repeats.contains(resource) => {
                 Err(Refusal::new(InvalidRequest, "Each resource must appear at most once."))
             }
             Resource::Topic(name) => self.alter_topic(name, alteration, &mut room),
             Resource::Broker(broker) => self.alter_broker(*broker, alteration),
+            Resource::Group(group) => self.alter_group(group, alteration, &mut groups),
+            Resource::Features => {
+                let levels = alteration.applied_to(&self.view.image.features, |_| None)?;
+                self.plan.put(Key::Features, &levels);
+                Ok(())
+            }
         };
         alterations.iter().map(alter).collect()
     }
@@ -162,6 +174,36 @@ impl Controller<'_> {
             .map_err(|error| Refusal::new(InvalidRequest, error.0))?;
         if settings != *old {
             self.plan.put(Key::BrokerSettings(broker), &settings);
+        }
+        Ok(())
+    }
+
+    /// `count` is that of the groups with settings.
+    fn alter_group(
+        &mut self,
+        group: &str,
+        alteration: &Alteration,
+        count: &mut usize,
+    ) -> Result<(), Refusal> {
+        if group.is_empty() {
+            return Err(Refusal::new(InvalidRequest, "Default group resources are not allowed."));
+        }
+        let (old, key) = (self.view.image.group_settings(group), Key::GroupSettings(GroupKey::of(group)));
+        let settings =
+            alteration.applied_to(old.unwrap_or(&Settings::new()), |name| Some(*group_key(name)?.key))?;
+        let settings = check_group_settings(&settings, &self.policy.settings)
+            .map_err(|it| Refusal::new(InvalidConfig, it.0))?;
+        *count += usize::from(old.is_none() && !settings.is_empty());
+        match old {
+            Some(_) if settings.is_empty() => self.plan.delete(key),
+            None if settings.is_empty() => {}
+            None if *count > MAX_GROUPS || group.len() > MAX_GROUP_ID_BYTES => {
+                let why = format!(
+                    "{MAX_GROUPS} groups may have configs, with ids of up to {MAX_GROUP_ID_BYTES} bytes."
+                );
+                return Err(Refusal::new(PolicyViolation, why));
+            }
+            _ => self.plan.put(key, &GroupRecord { group: group.to_owned(), settings }),
         }
         Ok(())
     }

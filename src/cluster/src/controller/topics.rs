@@ -286,7 +286,7 @@ impl Controller<'_> {
             Refusal::new(UnknownTopicOrPartition, format!("The topic '{name}' does not exist."))
         })?;
         if topic.is_internal() {
-            let why = format!("Adding partitions to {name} would part groups from their offsets.");
+            let why = format!("Adding partitions to {name} would part its coordinators from their records.");
             return Err(Refusal::new(InvalidTopicException, why));
         }
         let now = topic.partitions.len();

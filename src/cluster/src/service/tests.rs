@@ -114,6 +114,7 @@ impl Cluster {
             default_partitions: 2,
             default_replication_factor: 1,
             offsets_replication_factor: 3,
+            transactions_replication_factor: 3,
             settings: Settings::new(),
         };
         let mut service = ControllerService::open(store.clone(), policy, Options::default()).await.unwrap();

@@ -69,6 +69,7 @@ impl Office {
                 default_partitions: 1,
                 default_replication_factor: 1,
                 offsets_replication_factor: 3,
+                transactions_replication_factor: 3,
                 settings: Settings::new(),
             },
             term,

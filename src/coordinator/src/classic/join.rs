@@ -72,9 +72,7 @@ impl ClassicGroup {
             GroupState::PreparingRebalance => {
                 member.is_some_and(|member| member.parked_join.is_some()) || self.members.parked_joins() < max
             }
-            GroupState::CompletingRebalance | GroupState::Stable => {
-                member.is_some() || self.members.len() < max
-            }
+            _ => member.is_some() || self.members.len() < max,
         }
     }
 
@@ -331,7 +329,7 @@ fn parked_member(request: RequestId, join: Join, cx: &Context) -> Box<Member> {
     })
 }
 
-fn new_member_id(join: &Join, cx: &mut Context) -> Name {
+pub(crate) fn new_member_id(join: &Join, cx: &mut Context) -> Name {
     let prefix = join.instance_id.as_ref().unwrap_or(&join.client_id);
     let prefix = &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
     let uuid = uuid::Builder::from_random_bytes(cx.random.u128(..).to_be_bytes()).into_uuid();

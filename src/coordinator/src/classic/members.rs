@@ -50,7 +50,7 @@ impl Member {
     }
 }
 
-pub(super) fn protocol_bytes(protocols: &[Protocol]) -> usize {
+pub(crate) fn protocol_bytes(protocols: &[Protocol]) -> usize {
     protocols.iter().map(|p| PROTOCOL_BYTES + p.name.len() + p.metadata.len()).sum()
 }
 
@@ -162,7 +162,7 @@ impl Members {
 }
 
 /// Keeps the first of each name, or a member would count twice among a protocol's supporters.
-pub(super) fn drop_repeats(protocols: &mut Vec<Protocol>) {
+pub(crate) fn drop_repeats(protocols: &mut Vec<Protocol>) {
     let mut seen = BTreeSet::new();
     protocols.retain(|protocol| seen.insert(protocol.name.clone()));
     protocols.shrink_to_fit();

@@ -7,6 +7,7 @@
 mod join;
 mod members;
 mod stored;
+mod succession;
 mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,13 +15,17 @@ use std::time::{Duration, Instant};
 
 use shardlog_wire::ErrorCode;
 
+pub(crate) use self::join::new_member_id;
 use self::members::{Member, Members};
+pub(crate) use self::members::{drop_repeats, protocol_bytes};
 pub(crate) use self::stored::Saving;
+pub(crate) use self::succession::Bequest;
 use crate::config::{MAX_GROUP_BYTES, for_log};
 use crate::coordinator::Context;
 use crate::record::each_subscribed;
 use crate::{
-    Answer, Caller, Description, Generation, GroupState, Listing, MemberDescription, Name, RequestId,
+    Answer, Caller, Description, Generation, GroupKind, GroupState, Listing, MemberDescription, Name,
+    RequestId,
 };
 
 /// What a pending member costs beyond its id.
@@ -108,7 +113,6 @@ impl ClassicGroup {
         self.wake
     }
 
-    /// Nobody is in it or about to be, and it has nothing on the way to the log.
     pub(crate) fn is_deserted(&self) -> bool {
         self.phase == Phase::Empty && self.pending.is_empty() && self.unsaved == 0
     }
@@ -140,7 +144,12 @@ impl ClassicGroup {
     }
 
     pub(crate) fn listing(&self) -> Listing {
-        Listing { group: self.id.clone(), state: self.state(), protocol_type: self.protocol_type.clone() }
+        Listing {
+            group: self.id.clone(),
+            kind: GroupKind::Classic,
+            state: self.state(),
+            protocol_type: self.protocol_type.clone(),
+        }
     }
 
     pub(crate) fn describe(&self) -> Description {
@@ -167,11 +176,19 @@ impl ClassicGroup {
     }
 
     /// Whether the caller may commit offsets. A commit counts as a heartbeat.
-    pub(crate) fn admit_commit(&mut self, caller: &Caller, cx: &Context) -> Result<(), ErrorCode> {
+    pub(crate) fn admit_commit(
+        &mut self,
+        caller: &Caller,
+        is_transactional: bool,
+        cx: &Context,
+    ) -> Result<(), ErrorCode> {
         if caller.generation.is_none() && self.phase == Phase::Empty {
             return Ok(());
         }
         let id = self.current_member(caller)?;
+        if is_transactional {
+            return Ok(());
+        }
         // Members commit as they give up their partitions, before joining. After that they own nothing until
         // they have the new assignment.
         if matches!(self.phase, Phase::Assigning { .. }) {

@@ -19,8 +19,13 @@ const SAVE_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// Why a group's record is being written, and so what follows its outcome.
 #[derive(Debug)]
 pub(crate) enum Saving {
+    /// Or a change of protocol, which a rebalance follows.
     Emptiness,
-    Assignment { generation: Generation, assignment: Assignment, _room: Charge },
+    Assignment {
+        generation: Generation,
+        assignment: Assignment,
+        _room: Charge,
+    },
     Replacement(Replacement),
 }
 

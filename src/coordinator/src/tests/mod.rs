@@ -1,11 +1,16 @@
 //! The coordinator on simulated time, over a log in memory. [`Scenario`] plays the broker.
 
+mod consumer_groups;
+mod consumer_simulation;
 mod limits;
 mod membership;
 mod offsets;
 mod records;
 mod simulation;
 mod static_members;
+mod transaction_simulation;
+mod transactional_offsets;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -25,9 +30,15 @@ const SESSION: Duration = Duration::from_secs(10);
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(60);
 const INITIAL_DELAY: Duration = Duration::from_secs(3);
 
+fn seeds(usual: u64) -> u64 {
+    std::env::var("SHARDLOG_SEEDS").map_or(usual, |seeds| seeds.parse().expect("a number of seeds"))
+}
+
 #[derive(Default)]
 struct Catalog {
     ids: BTreeMap<Name, TopicId>,
+    /// Of every topic, beyond the first.
+    more_partitions: i32,
     created: u128,
 }
 
@@ -40,8 +51,20 @@ impl Catalog {
 }
 
 impl Topics for Catalog {
-    fn id_of(&self, name: &str) -> Option<TopicId> {
-        self.ids.get(name).copied()
+    fn find(&self, name: &str) -> Option<(TopicId, i32)> {
+        Some((*self.ids.get(name)?, 1 + self.more_partitions))
+    }
+
+    fn name_of(&self, id: TopicId) -> Option<Name> {
+        self.ids.iter().find(|it| *it.1 == id).map(|it| it.0.clone())
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &Name> + '_> {
+        Box::new(self.ids.keys())
+    }
+
+    fn version(&self) -> u64 {
+        (self.created as u64) << 32 | (self.ids.len() as u64) << 16 | self.more_partitions as u64
     }
 }
 
@@ -73,7 +96,7 @@ impl Scenario {
         topics.create("orders");
         topics.create("refunds");
         Self {
-            coordinator: Loader::new(config.clone(), budget.clone(), 0, now).finish(now),
+            coordinator: Loader::new(config.clone(), budget.clone(), 0, now).finish(now, &topics),
             config,
             budget,
             now,
@@ -93,6 +116,7 @@ impl Scenario {
             for effect in self.coordinator.step(event, self.now, &self.topics) {
                 match effect {
                     Effect::Append(batch) => assert!(self.appending.replace(batch).is_none(), "two appends"),
+                    Effect::Mark(..) => panic!("a group has no markers to send"),
                     Effect::Reply(id, reply) => {
                         assert!(self.replies.insert(id, reply).is_none(), "two replies")
                     }
@@ -153,7 +177,7 @@ impl Scenario {
         for batch in &self.log {
             loader.replay(&Batch::parse(batch).unwrap().unwrap()).unwrap();
         }
-        loader.finish(self.now)
+        loader.finish(self.now, &self.topics)
     }
 
     fn crash(&mut self) {
@@ -164,7 +188,7 @@ impl Scenario {
     fn send(&mut self, request: Request) -> RequestId {
         self.requests += 1;
         let id = RequestId(self.requests);
-        self.step(Event::Request { id, group: self.group.clone(), request });
+        self.step(Event::Request { id, key: self.group.clone(), request });
         id
     }
 

@@ -19,7 +19,7 @@ fn load(key: &[u8], value: &[u8]) -> Result<usize, Malformed> {
     let now = Scenario::new().now;
     let mut loader = Loader::new(Config::default(), Budget::new(0), 0, now);
     loader.replay(&Batch::parse(&batch.finish(Compression::None, None))?.unwrap())?;
-    Ok(loader.finish(now).list().count())
+    Ok(loader.finish(now, &Catalog::default()).list().count())
 }
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x07billing\0\x06orders\0\0\0\x02";
@@ -72,7 +72,7 @@ fn a_record_that_is_cut_short_fails_the_load() {
 
 #[test]
 fn unknown_kinds_of_record_are_skipped_but_unknown_versions_are_not() {
-    assert_eq!(load(b"\0\x03\0\x07billing", b"anything"), Ok(0));
+    assert_eq!(load(b"\0\x63\0\x07billing", b"anything"), Ok(0));
     let error = load(GROUP_KEY, b"\0\x09").unwrap_err();
     assert_eq!(error.to_string(), "a value has version 9, which needs a newer shardlog");
 }

@@ -39,7 +39,7 @@ impl Simulation {
     /// The group's members, as they would present themselves.
     fn members(&self) -> Vec<Caller> {
         let Some(group) = self.s.coordinator.groups.get(&self.s.group) else { return Vec::new() };
-        let stored = group.membership.stored();
+        let stored = group.membership.as_classic().unwrap().stored();
         let generation = Some(stored.generation);
         let members = stored.members.into_iter();
         members.map(|m| Caller { member_id: Some(m.id), instance_id: m.instance_id, generation }).collect()
@@ -130,9 +130,11 @@ impl Simulation {
             assert_eq!(live_offsets, replayed_offsets, "seed {seed}, group {id}");
 
             // Only settled states are stored.
-            if self.s.appending.is_none() && live.is_none_or(|live| live.membership.is_stored()) {
-                let [live, replayed] =
-                    [live, replayed].map(|group| group.map(|group| group.membership.stored()));
+            if self.s.appending.is_none()
+                && live.is_none_or(|live| live.membership.as_classic().unwrap().is_stored())
+            {
+                let [live, replayed] = [live, replayed]
+                    .map(|group| group.map(|group| group.membership.as_classic().unwrap().stored()));
                 assert_eq!(live, replayed, "seed {seed}, group {id}");
                 self.stable_groups_compared += usize::from(live.is_some_and(|live| !live.members.is_empty()));
             }
@@ -156,7 +158,7 @@ impl Simulation {
 
 #[test]
 fn live_state_equals_replay_and_every_request_is_answered() {
-    let seeds = std::env::var("SHARDLOG_SEEDS").map_or(60, |seeds| seeds.parse().expect("a number of seeds"));
+    let seeds = seeds(60);
     let mut stable_groups_compared = 0;
     for seed in 0..seeds {
         let mut simulation = Simulation::new(seed);

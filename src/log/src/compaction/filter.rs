@@ -4,6 +4,7 @@ use shardlog_wire::batch::{Batch, Record, assemble};
 use shardlog_wire::{Compression, Malformed, Offset, TimestampType};
 
 use super::key_map::KeyMap;
+use super::transactions::Outcomes;
 use super::{Pulse, beat};
 use crate::Error;
 
@@ -14,6 +15,14 @@ pub(super) enum Kept {
     /// A new batch over the same offsets.
     Some(Vec<u8>),
     Nothing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sieve {
+    Keys,
+    Aborted,
+    /// Nothing is left of its transaction.
+    SpentMarker,
 }
 
 pub(super) struct Filter {
@@ -58,18 +67,51 @@ impl Filter {
     pub fn apply(
         &mut self,
         batch: &Batch,
+        outcomes: &mut Outcomes,
+        pulse: Pulse,
+        damaged: impl Fn(Malformed) -> Error,
+    ) -> Result<Kept, Error> {
+        let header = &batch.header;
+        let Some(producer) = header.producer().filter(|_| header.is_transactional()) else {
+            return self.sift(batch, Sieve::Keys, pulse, damaged);
+        };
+        if header.is_control() {
+            return match outcomes.unfinished.remove(&producer.id) {
+                true => Ok(Kept::All),
+                false => self.sift(batch, Sieve::SpentMarker, pulse, damaged),
+            };
+        }
+        let sieve = if outcomes.is_aborted(header)? { Sieve::Aborted } else { Sieve::Keys };
+        let kept = self.sift(batch, sieve, pulse, damaged)?;
+        // Even an emptied batch opens a transaction for a replica that copies it.
+        if !matches!(kept, Kept::Nothing) {
+            outcomes.unfinished.insert(producer.id);
+        }
+        Ok(kept)
+    }
+
+    fn sift(
+        &mut self,
+        batch: &Batch,
+        sieve: Sieve,
         pulse: Pulse,
         damaged: impl Fn(Malformed) -> Error,
     ) -> Result<Kept, Error> {
         let mut header = batch.header;
-        if header.is_control() || header.base_offset >= self.mapped_until {
+        if header.base_offset >= self.mapped_until && sieve != Sieve::Aborted {
             return Ok(Kept::All);
         }
         let horizon_passed = header.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
         let is_live = |record: &Record| {
             let is_latest = |key| self.keys.get(key).is_none_or(|latest| latest <= record.offset);
-            record.offset >= self.mapped_until
-                || record.key.is_some_and(is_latest) && (record.value.is_some() || !horizon_passed)
+            match sieve {
+                Sieve::Aborted => false,
+                Sieve::SpentMarker => !horizon_passed,
+                Sieve::Keys => {
+                    record.offset >= self.mapped_until
+                        || record.key.is_some_and(is_latest) && (record.value.is_some() || !horizon_passed)
+                }
+            }
         };
         let records = batch.records(&mut self.scratch).map_err(&damaged)?;
         let (mut live, mut tombstones, mut newest) = (0, false, -1);
@@ -81,8 +123,8 @@ impl Filter {
             let record = record.map_err(&damaged)?;
             self.verdicts.push(is_live(&record));
             if self.verdicts[index] {
-                (live, tombstones, newest) =
-                    (live + 1, tombstones || record.value.is_none(), newest.max(record.timestamp));
+                tombstones |= record.value.is_none() || sieve == Sieve::SpentMarker;
+                (live, newest) = (live + 1, newest.max(record.timestamp));
             }
         }
 

@@ -3,10 +3,14 @@
 //! A pass maps the keys of the dirty part, as far as its memory goes, to their last offsets. It then
 //! rewrites the sealed segments up to there, oldest first and a group at a time, so that a tombstone
 //! never goes before the records it deletes. A checkpoint swaps each result in.
+//!
+//! It stays below the last stable offset. Aborted records make no other obsolete, and all go. A marker goes like a
+//! tombstone, some time after the last batch of its transaction.
 
 mod filter;
 mod key_map;
 mod swap;
+mod transactions;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use shardlog_wire::Offset;
 pub use swap::Cleaned;
 use swap::Writer;
 pub(crate) use swap::settle_swap;
+use transactions::Outcomes;
 
 use crate::directory::LOG;
 use crate::scan::Scanner;
@@ -57,6 +62,7 @@ pub struct Compaction {
     /// The batches that stay even if emptied, sorted: a producer's last, so that its sequence can be rebuilt, and
     /// a leader epoch's first, so that a replica that copies this log learns where the epoch before it ended.
     landmarks: Vec<Offset>,
+    outcomes: Outcomes,
     filter: Option<Filter>,
     unfinished: bool,
 }
@@ -111,6 +117,7 @@ impl Log {
                 .map(|(files, summary)| (files.clone(), *summary))
                 .collect(),
             landmarks,
+            outcomes: Outcomes::new(self.aborts(Offset(0)..high_watermark)),
             filter: None,
             unfinished: false,
         })
@@ -127,13 +134,15 @@ impl Log {
         pass.unfinished
     }
 
-    /// The oldest segments: sealed, committed, and clean already or older than the shortest lag.
+    /// The oldest segments: sealed, stable, and clean already or older than the shortest lag.
     fn cleanable(
         &self,
         high_watermark: Offset,
         now_ms: i64,
     ) -> impl Iterator<Item = (&Arc<SegmentFiles>, &Summary)> {
         let lag_ms = self.config.min_compaction_lag_ms;
+        let high_watermark =
+            self.transactions.first_unstable().map_or(high_watermark, |it| it.min(high_watermark));
         let sealed = if self.config.compact { &self.segments[..self.segments.len() - 1] } else { &[] };
         sealed.iter().map(|segment| (&segment.files, &segment.summary)).take_while(move |(_, summary)| {
             let old_enough = lag_ms == 0 || now_ms.saturating_sub(summary.newest_ms()) >= lag_ms;
@@ -195,7 +204,10 @@ impl Compaction {
             while let Some(batch) = scanner.next_batch()? {
                 beat(pulse)?;
                 let damaged = |error| Error::damaged(files.path(LOG), position, error);
-                if batch.header.end_offset() > self.dirty_from && !batch.header.is_control() {
+                if batch.header.end_offset() > self.dirty_from
+                    && !batch.header.is_control()
+                    && !self.outcomes.is_aborted(&batch.header)?
+                {
                     for (index, record) in batch.records(&mut scratch).map_err(damaged)?.enumerate() {
                         let record = record.map_err(damaged)?;
                         if record.offset >= self.dirty_from
@@ -246,8 +258,9 @@ impl Compaction {
         for (files, summary) in &group {
             let (mut scanner, mut position) = (Scanner::open(files, 0..summary.size)?, 0);
             while let Some(batch) = scanner.next_batch()? {
-                let kept =
-                    filter.apply(&batch, pulse, |error| Error::damaged(files.path(LOG), position, error))?;
+                let kept = filter.apply(&batch, &mut self.outcomes, pulse, |error| {
+                    Error::damaged(files.path(LOG), position, error)
+                })?;
                 changed |= !matches!(kept, Kept::All);
                 match kept {
                     Kept::All => writer.push(batch.bytes)?,

@@ -53,6 +53,7 @@ impl Writer {
         files.check_current()?;
         let mut summary = Summary::empty(first.base, first.created_ms);
         (summary.written_ms, summary.generation) = (last.written_ms, first.generation.wrapping_add(1));
+        summary.transactions.since = group.iter().find_map(|(_, it)| it.transactions.since);
         let path = files.path("log.cleaned");
         Ok(Self {
             segment: Segment::new(SegmentFiles::new(&files.directory, first.base), summary),

@@ -146,6 +146,7 @@ impl Log {
         let state = checkpoint.state;
         self.producers = Producers::new(self.directory.storage.clone(), state.producers);
         (self.start, self.epochs, self.compaction) = (state.start, state.epochs, state.compaction);
+        self.transactions = state.transactions;
         (self.synced, self.synced_name) = (end.offset, Some(end.segment));
         (self.opened, self.torn, self.roll_wanted) = (None, false, false);
         self.last_block.clear();
@@ -196,7 +197,10 @@ impl Work {
         if state.committed.offset >= end.offset {
             state.committed = end;
         }
+        let left = Vec::from_iter(segments[..untouched].iter().chain([&last]));
+        state.transactions.cut_back(end.offset, state.committed.offset, &left)?;
         checkpoint.leave_out(&files_of(&segments[untouched..]));
+        checkpoint.aborts.extend(last.aborted_index().filter(|_| last.aborts.is_some()));
         checkpoint.flush.cut_back(end);
 
         let file = old.open_apart()?;
@@ -236,6 +240,7 @@ impl Work {
         let state = &mut checkpoint.state;
         (state.start, state.committed) = (start, blank.segment.summary.end_mark());
         (state.epochs, state.compaction) = (Epochs::default(), Progress::default());
+        state.transactions = Default::default();
         state.segments = vec![blank.segment.summary];
         checkpoint.cleaned = Some(blank);
 

@@ -37,5 +37,6 @@ fn prefix(whole: &Segment, end: Offset, interval_bytes: u64) -> Result<Segment, 
     {
         prefix.track(&batch.header, interval_bytes);
     }
+    prefix.keep_aborts_of(whole)?;
     Ok(prefix)
 }

@@ -8,6 +8,7 @@ mod fake_disk;
 mod following;
 mod recovering;
 mod replicas;
+mod transactions;
 
 use std::path::Path;
 use std::sync::Arc;

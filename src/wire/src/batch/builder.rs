@@ -76,6 +76,11 @@ impl BatchBuilder {
         }
     }
 
+    /// Makes it part of a transaction: its records, or the marker that ends it.
+    pub fn set_transactional(&mut self, is_marker: bool) {
+        self.header.set_transactional(is_marker);
+    }
+
     /// The whole batch. Without compression, it is in the builder's own allocation.
     pub fn finish(mut self, codec: Compression, producer: Option<Producer>) -> Vec<u8> {
         self.header.set_producer(producer);

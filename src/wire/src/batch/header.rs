@@ -200,6 +200,10 @@ impl BatchHeader {
         self.attributes & TRANSACTIONAL != 0
     }
 
+    pub(super) fn set_transactional(&mut self, is_marker: bool) {
+        self.attributes |= TRANSACTIONAL | if is_marker { CONTROL } else { 0 };
+    }
+
     /// Whether this holds a transaction marker instead of records.
     #[inline]
     pub fn is_control(&self) -> bool {

@@ -5,11 +5,13 @@
 
 mod builder;
 mod header;
+mod marker;
 mod record;
 mod validate;
 
 pub use builder::{BatchBuilder, assemble, set_producer};
 pub use header::{BatchHeader, HEADER_BYTES, Producer, TimestampType};
+pub use marker::{MARKER_BYTES, Marker};
 pub use record::{Header, Headers, Record, Records};
 pub use validate::{Accepted, Rejection, Rules, validate};
 
@@ -42,6 +44,11 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn crc_is_right(&self) -> bool {
         checksum(&self.bytes[header::CRC_START..]) == self.header.crc
+    }
+
+    #[inline]
+    pub fn marker(&self) -> Option<Marker> {
+        Marker::read(&self.header, &self.bytes[HEADER_BYTES..])
     }
 
     /// The records, decompressed into `scratch` if need be.

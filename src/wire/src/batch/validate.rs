@@ -162,6 +162,9 @@ fn check_envelope(records: &[u8], rules: &Rules) -> Result<(BatchHeader, Compres
     if header.producer().is_some_and(|producer| producer.base_sequence < 0) {
         return Err(invalid("the batch has a producer id and no sequence number"));
     }
+    if header.is_transactional() && header.producer().is_none() {
+        return Err(invalid("the batch is part of a transaction, and has no producer id"));
+    }
     if header.timestamp_type() == TimestampType::LogAppendTime {
         return Err(Rejection::new(ErrorCode::InvalidTimestamp, "only the broker may set LogAppendTime"));
     }

@@ -1,4 +1,4 @@
-//! DescribeConfigs, of topics and of this broker. v1 adds sources and synonyms, and v3 types and
+//! DescribeConfigs, of topics, groups and this broker. v1 adds sources and synonyms, and v3 types and
 //! documentation.
 
 mod v0;
@@ -16,7 +16,7 @@ use shardlog_wire::{ErrorCode, StrBytes};
 use self::v0::FromV0;
 use super::Context;
 use super::config_entries::{
-    Entry, broker_entries, default_broker_entries, named_broker, resource_type, topic_entries,
+    Entry, broker_entries, default_broker_entries, group_entries, named_broker, resource_type, topic_entries,
     unsupported_type,
 };
 use super::reply::{status, text};
@@ -31,12 +31,12 @@ pub async fn handle(
     FromV0(request): FromV0<DescribeConfigsRequest>,
 ) -> FromV0<DescribeConfigsResponse> {
     let image = cx.image();
-    let (mut topics_seen, mut repeats) = (HashSet::new(), 0);
+    let (mut seen, mut repeats) = (HashSet::new(), 0);
     let mut results = Vec::new();
     for resource in &request.resources {
-        // One broker's id has any number of spellings, so only a topic's first mention is free.
-        let is_free =
-            resource.resource_type == resource_type::TOPIC && topics_seen.insert(&resource.resource_name);
+        // One broker's id has any number of spellings, so only another's first mention is free.
+        let is_free = resource.resource_type != resource_type::BROKER
+            && seen.insert((resource.resource_type, &resource.resource_name));
         repeats += usize::from(!is_free);
         let outcome = if is_free || repeats <= MAX_REPEATS {
             entries(cx, &image, resource)
@@ -81,6 +81,10 @@ fn entries<'a>(
             Some(_) => broker_entries(me, layers).collect(),
             None => default_broker_entries(image.dynamic_settings(None)).collect(),
         },
+        resource_type::GROUP if name.is_empty() => {
+            return Err(Refusal::new(ErrorCode::InvalidRequest, "Group name must not be empty"));
+        }
+        resource_type::GROUP => group_entries(image.group_settings(name), layers).collect(),
         other => return Err(unsupported_type(other)),
     })
 }

@@ -80,7 +80,8 @@ pub(crate) async fn handle(
     let mut hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
     let mut is_news = true;
     let (queries, answers, mut parts) = loop {
-        let (queries, failed) = route(&cx.shard.view(), round.partitions(), &reader, max_bytes);
+        let (queries, failed) =
+            route(&cx.shard.view(), round.partitions(), &reader, read_committed, max_bytes);
         let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
         let answers = gather(
             &cx.shard,
@@ -133,6 +134,7 @@ fn route<'a>(
     view: &View,
     partitions: impl Iterator<Item = (&'a (TopicKey, i32), &'a Position)>,
     reader: &Reader,
+    read_committed: bool,
     max_bytes: usize,
 ) -> (BTreeMap<ShardId, Query>, Vec<Part>) {
     let (mut queries, mut failed) = (BTreeMap::new(), Vec::new());
@@ -147,6 +149,7 @@ fn route<'a>(
                     *position;
                 let query = queries.entry(owner).or_insert_with(|| Query {
                     reader: reader.clone(),
+                    read_committed,
                     is_news: false,
                     wants: Vec::new(),
                     max_bytes,

@@ -44,10 +44,11 @@ pub(super) fn write(
             }
             TopicKey::Id(id) => writer.begin_topic(&mut out.bytes, "", *id, size),
         }
-        for part in parts.by_ref().take(size) {
+        for mut part in parts.by_ref().take(size) {
             let head = PartitionHead {
                 index: round.key(part.slot).1,
                 bounds: part.bounds,
+                aborted: if part.len() > 0 { std::mem::take(&mut part.aborted) } else { Vec::new() },
                 diverging_epoch: part.diverging_epoch,
                 preferred_replica: part.preferred_replica,
                 redirect: part.bounds.err().and_then(|code| redirect(cx, round.key(part.slot), code)),

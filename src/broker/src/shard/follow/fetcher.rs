@@ -18,8 +18,8 @@ use shardlog_wire::messages::fetch_response::PartitionData;
 use shardlog_wire::messages::{FetchRequest, FetchResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
-use super::peer::{Broken, Peer};
 use super::{Answer, Lane, Position, Readiness};
+use crate::shard::peer::{Broken, Peer};
 use crate::shard::{Replica, Shard};
 
 /// The first and the longest pause before connecting again.
@@ -109,7 +109,7 @@ impl Fetcher {
     }
 
     async fn converse(&self, has_worked: &mut bool) -> Result<Infallible, Broken> {
-        let mut peer = Peer::connect(&self.shard, self.lane.leader).await?;
+        let mut peer = Peer::connect(&self.shard, self.lane.leader, "fetcher").await?;
         let mut session = Session::default();
         loop {
             while self.shard.is_congested() || self.unwritten_bytes() > UNWRITTEN_BYTES {

@@ -4,7 +4,6 @@
 //! all of those share the work.
 
 mod fetcher;
-mod peer;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -43,6 +43,7 @@ impl Cluster {
             default_partitions: 1,
             default_replication_factor: 1,
             offsets_replication_factor: 3,
+            transactions_replication_factor: 3,
             settings: Settings::new(),
         };
         let mut cluster = Cluster {

@@ -8,17 +8,17 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use shardlog_cluster::{OFFSETS_TOPIC, PartitionId};
-use shardlog_coordinator::{
-    Config, Coordinator, Effect, Event, Loader, Name, Now, Reply, Request, RequestId,
-};
+use shardlog_cluster::PartitionId;
+use shardlog_coordinator::transactions::Ending;
+use shardlog_coordinator::{Effect, Event, Name, Now, Reply, RequestId};
 use shardlog_shards::{Signal, task};
 use shardlog_wire::batch::batches;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Malformed, Offset, now_ms};
 use tokio::sync::{Notify, oneshot};
 
-use crate::config::GroupsConfig;
+use super::Machine;
 use crate::shard::{Replica, Shard};
+use crate::transactions;
 
 /// How much of the log is replayed in one turn of the shard.
 const LOAD_STEP_BYTES: usize = 128 << 10;
@@ -27,15 +27,15 @@ const LOAD_WAIT: Duration = Duration::from_secs(1);
 const ESTABLISH_PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(64));
 const LOAD_RETRY: Duration = Duration::from_secs(30);
 
-pub(super) struct Host {
+pub(super) struct Host<M: Machine> {
     shard: Rc<Shard>,
     partition: PartitionId,
     pub epoch: LeaderEpoch,
     /// The same on each shard that the coordinator visits, and for no other coordinator.
     life: u64,
-    state: RefCell<State>,
+    state: RefCell<State<M>>,
     load_ended: Notify,
-    waiting: RefCell<HashMap<RequestId, oneshot::Sender<Reply>>>,
+    waiting: RefCell<HashMap<RequestId, oneshot::Sender<Reply<M::Answer>>>>,
     requests: Cell<u64>,
     /// What the timer is set to.
     alarm: Cell<Option<Instant>>,
@@ -43,21 +43,21 @@ pub(super) struct Host {
     alarm_is_stale: Signal,
 }
 
-enum State {
+enum State<M> {
     Loading { wait_until: Instant },
     Unreadable,
-    Serving(Box<Coordinator>),
+    Serving(Box<M>),
     Resigned,
     Moved,
 }
 
 /// A host between two shards. Those who wait for it go on waiting where they are.
-pub(crate) struct Travelling {
+pub(crate) struct Travelling<M: Machine> {
     epoch: LeaderEpoch,
     life: u64,
     /// A load begins again.
-    coordinator: Option<Box<Coordinator>>,
-    waiting: HashMap<RequestId, oneshot::Sender<Reply>>,
+    coordinator: Option<Box<M>>,
+    waiting: HashMap<RequestId, oneshot::Sender<Reply<M::Answer>>>,
     requests: u64,
 }
 
@@ -65,19 +65,17 @@ pub(crate) struct Travelling {
 enum LoadError {
     #[error("its log cannot be read ({0})")]
     Read(#[from] ErrorCode),
-    #[error(
-        "at offset {0}, {1}; restore the partition from a backup, or delete the topic to start every group afresh"
-    )]
+    #[error("at offset {0}, {1}; restore the partition from a backup, or delete the topic to start afresh")]
     Record(Offset, Malformed),
 }
 
-impl Host {
+impl<M: Machine> Host<M> {
     pub fn start(shard: Rc<Shard>, partition: PartitionId, epoch: LeaderEpoch) -> Rc<Self> {
         let (life, waiting) = (fastrand::u64(..), HashMap::default());
         Self::unpack(shard, partition, Travelling { epoch, life, coordinator: None, waiting, requests: 0 })
     }
 
-    pub fn unpack(shard: Rc<Shard>, partition: PartitionId, travelling: Travelling) -> Rc<Self> {
+    pub fn unpack(shard: Rc<Shard>, partition: PartitionId, travelling: Travelling<M>) -> Rc<Self> {
         let Travelling { epoch, life, coordinator, waiting, requests } = travelling;
         let loading = State::Loading { wait_until: Instant::now() + LOAD_WAIT };
         let host = Rc::new(Self {
@@ -97,7 +95,7 @@ impl Host {
     }
 
     /// Ends this host, for another to go on with.
-    pub fn pack(&self) -> Travelling {
+    pub fn pack(&self) -> Travelling<M> {
         let coordinator = match self.end(State::Moved) {
             State::Serving(coordinator) => Some(coordinator),
             _ => None,
@@ -115,7 +113,7 @@ impl Host {
     }
 
     /// Returns what it was.
-    fn end(&self, how: State) -> State {
+    fn end(&self, how: State<M>) -> State<M> {
         self.load_ended.notify_waiters();
         self.alarm_is_stale.raise();
         self.state.replace(how)
@@ -133,7 +131,7 @@ impl Host {
         task::until(wait_until, self.load_ended.notified()).await;
     }
 
-    pub fn read<T>(&self, look: impl FnOnce(&Coordinator) -> T) -> Result<T, ErrorCode> {
+    pub fn read<T>(&self, look: impl FnOnce(&M) -> T) -> Result<T, ErrorCode> {
         match &*self.state.borrow() {
             State::Serving(coordinator) => Ok(look(coordinator)),
             State::Loading { .. } => Err(ErrorCode::CoordinatorLoadInProgress),
@@ -142,14 +140,13 @@ impl Host {
         }
     }
 
-    pub async fn submit(self: Rc<Self>, group: Name, request: Request) -> Reply {
+    pub async fn submit(self: Rc<Self>, key: Name, request: M::Request) -> Reply<M::Answer> {
         self.read(|_| ())?;
-        // These wait for other members, under the group's own timeouts.
-        let parks = matches!(request, Request::Join(_) | Request::Sync(_));
+        let parks = M::parks(&request);
         let (id, (sender, receiver)) = (RequestId(self.requests.get()), oneshot::channel());
         self.requests.set(id.0 + 1);
         self.waiting.borrow_mut().insert(id, sender);
-        self.step(Event::Request { id, group, request });
+        self.step(Event::Request { id, key, request });
 
         let reply = async { receiver.await.unwrap_or(Err(ErrorCode::NotCoordinator)) };
         if parks {
@@ -160,9 +157,9 @@ impl Host {
     }
 
     /// Does nothing unless the coordinator is serving: a load ends by looking for deleted topics itself.
-    pub fn step(self: &Rc<Self>, event: Event) {
+    pub fn step(self: &Rc<Self>, event: Event<M::Request>) {
         let State::Serving(coordinator) = &mut *self.state.borrow_mut() else { return };
-        for effect in coordinator.step(event, now(), &**self.shard.view()) {
+        for effect in coordinator.step(event, now(), &self.shard.view()) {
             match effect {
                 Effect::Reply(id, reply) => {
                     let sender = self.waiting.borrow_mut().remove(&id).expect("a request gets one reply");
@@ -172,6 +169,7 @@ impl Host {
                     let append = self.shard.append_own(self.partition, batch.into());
                     task::spawn(self.clone().report_outcome(append));
                 }
+                Effect::Mark(key, ending) => task::spawn(self.clone().mark(key, ending)),
             }
         }
         if coordinator.next_deadline().is_some_and(|next| self.alarm.get().is_none_or(|alarm| next < alarm)) {
@@ -180,12 +178,23 @@ impl Host {
     }
 
     async fn report_outcome<T>(self: Rc<Self>, append: impl Future<Output = Result<T, ErrorCode>>) {
-        let (outcome, id, life) = (append.await.map(drop), self.partition, self.life);
+        self.report(
+            append.await.map_or_else(|error| Event::Rejected(for_client(error)), |_| Event::Committed),
+        );
+    }
+
+    async fn mark(self: Rc<Self>, key: Name, ending: Ending) {
+        if transactions::write_markers(&self.shard, (self.partition, self.epoch), ending).await {
+            self.report(Event::Marked(key));
+        }
+    }
+
+    /// Tells the coordinator, wherever it is by now, unless it has ended.
+    fn report(&self, event: Event<M::Request>) {
+        let (id, life) = (self.partition, self.life);
         self.shard.wherever(id, move |shard| {
-            if let Some(host) = shard.groups.host(id).filter(|host| host.life == life) {
-                host.step(
-                    outcome.map_or_else(|error| Event::Rejected(for_client(error)), |()| Event::Committed),
-                );
+            if let Some(host) = M::hosts(shard).host(id).filter(|host| host.life == life) {
+                host.step(event);
             }
         });
     }
@@ -200,8 +209,8 @@ impl Host {
             match loaded {
                 Ok(coordinator) => _ = self.state.replace(State::Serving(Box::new(coordinator))),
                 Err(error) => {
-                    let index = self.partition.index;
-                    tracing::error!("the groups of {OFFSETS_TOPIC}-{index} are unavailable: {error}");
+                    let (what, topic, index) = (M::SUBJECTS, M::TOPIC, self.partition.index);
+                    tracing::error!("the {what} of {topic}-{index} are unavailable: {error}");
                     self.state.replace(State::Unreadable);
                     task::sleep(LOAD_RETRY).await;
                 }
@@ -225,28 +234,26 @@ impl Host {
     }
 
     /// Each read happens on another thread, which gives the shard's other work its turn.
-    async fn load(&self) -> Result<Coordinator, LoadError> {
+    async fn load(&self) -> Result<M, LoadError> {
         self.await_commit_of_log().await?;
-        let resources = &self.shard.resources;
-        let config = coordinator_config(&resources.config.groups);
-        let mut loader = Loader::new(config, resources.group_memory.clone(), fastrand::u64(..), now());
+        let mut loader = M::loader(&self.shard.resources, now());
         let mut next = self.shard.with_replica(self.partition, |replica| replica.log.start())?;
         while let Some(bytes) = self.shard.read_own(self.partition, next, LOAD_STEP_BYTES).await? {
             let first = next;
             for batch in batches(&bytes) {
-                let replayed =
-                    batch.and_then(|batch| loader.replay(&batch).map(|()| batch.header.end_offset()));
+                let replayed = batch
+                    .and_then(|batch| M::replay(&mut loader, &batch).map(|()| batch.header.end_offset()));
                 next = replayed.map_err(|why| LoadError::Record(next, why))?;
             }
             if next <= first {
                 return Err(LoadError::Record(first, Malformed::new("the log does not go on")));
             }
         }
-        Ok(loader.finish(now()))
+        Ok(M::finish(loader, now(), &self.shard.view()))
     }
 
     async fn keep_time(self: Rc<Self>) {
-        while let Ok(alarm) = self.read(Coordinator::next_deadline) {
+        while let Ok(alarm) = self.read(M::next_deadline) {
             self.alarm.set(alarm);
             let Some(alarm) = alarm else {
                 self.alarm_is_stale.wait().await;
@@ -265,22 +272,10 @@ fn now() -> Now {
     Now { instant: Instant::now(), unix_ms: now_ms() }
 }
 
-/// Group clients know nothing of logs and replicas, only of coordinators to find again or wait for.
+/// These clients know nothing of logs and replicas, only of coordinators to find again or wait for.
 fn for_client(append_error: ErrorCode) -> ErrorCode {
     match append_error {
         ErrorCode::NotLeaderOrFollower | ErrorCode::KafkaStorageError => ErrorCode::NotCoordinator,
         _ => ErrorCode::CoordinatorNotAvailable,
-    }
-}
-
-fn coordinator_config(groups: &GroupsConfig) -> Config {
-    Config {
-        min_session_timeout: groups.min_session_timeout,
-        max_session_timeout: groups.max_session_timeout,
-        initial_rebalance_delay: groups.initial_rebalance_delay,
-        max_group_size: groups.max_size,
-        max_offset_metadata: groups.offset_metadata_max_bytes,
-        offsets_retention: groups.offsets_retention,
-        retention_check_interval: groups.offsets_retention_check_interval,
     }
 }

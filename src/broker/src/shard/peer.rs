@@ -9,7 +9,7 @@ use shardlog_client::session::{Reply, Session};
 use shardlog_cluster::Endpoint;
 use shardlog_shards::{Outbound, Permit, Signal, Socket, task};
 use shardlog_wire::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
-use shardlog_wire::{ApiKey, BrokerId, ErrorCode};
+use shardlog_wire::{ApiKey, BrokerId, ErrorCode, Request};
 
 use crate::shard::Shard;
 
@@ -20,7 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TURN_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Broken {
+pub(crate) enum Broken {
     #[error("it is not registered")]
     Absent,
     #[error("it has no listener named {0}; give every broker the one in inter.broker.listener.name")]
@@ -37,7 +37,7 @@ pub(super) enum Broken {
     Silent,
 }
 
-pub(super) struct Peer {
+pub(crate) struct Peer {
     socket: Socket,
     session: Session,
     out: Outbound,
@@ -48,7 +48,8 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub async fn connect(shard: &Shard, broker: BrokerId) -> Result<Self, Broken> {
+    /// `purpose` goes into its client id.
+    pub async fn connect(shard: &Shard, broker: BrokerId, purpose: &str) -> Result<Self, Broken> {
         let config = &shard.resources.config;
         let (image, listener) = (shard.view().image.clone(), &config.inter_broker_listener);
         let endpoint = image.brokers.get(&broker).ok_or(Broken::Absent)?.endpoints.get(listener);
@@ -57,7 +58,7 @@ impl Peer {
         let socket = open(shard, endpoint.clone()).await;
         let mut peer = Self {
             socket: socket.map_err(|error| Broken::Unreachable(endpoint.host, endpoint.port, error))?,
-            session: Session::new(&format!("broker-{}-fetcher-{}", config.node_id, shard.id())),
+            session: Session::new(&format!("broker-{}-{purpose}-{}", config.node_id, shard.id())),
             out: Outbound::default(),
             fetch_version: 0,
             timeout: config.replication.socket_timeout,
@@ -78,6 +79,26 @@ impl Peer {
             self.session.next_reply()?;
         }
         Ok(())
+    }
+
+    /// After an error the connection is of no further use.
+    pub async fn call<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+        timeout: Duration,
+    ) -> Result<R::Response, Broken> {
+        self.session.send(request, version)?;
+        let reply = async {
+            self.flush().await?;
+            loop {
+                std::future::poll_fn(|cx| self.poll_receive(cx)).await?;
+                if let Some(reply) = self.session.next_reply()? {
+                    return Ok::<_, Broken>(reply.decode()?);
+                }
+            }
+        };
+        task::until(Instant::now() + timeout, reply).await.ok_or(Broken::Silent)?
     }
 
     /// If `interrupt` is raised meanwhile, the leader is asked to answer at once.

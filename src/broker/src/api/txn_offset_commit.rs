@@ -1,0 +1,90 @@
+//! TxnOffsetCommit. v3 names the consumer, so that one which has lost its partitions is fenced (KIP-447), and v5
+//! adds the group's partition to the transaction (KIP-890).
+
+use shardlog_cluster::OFFSETS_TOPIC;
+use shardlog_coordinator::{Commit, PartitionCommit, Request};
+use shardlog_wire::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use shardlog_wire::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
+
+use super::Context;
+use super::group_fields::{caller, each, name};
+use super::transaction_fields::identity;
+use crate::transactions::{Claim, Joining, confirm};
+use crate::{coordinators, groups};
+
+/// How often a commit that a marker overtook is confirmed again.
+const ATTEMPTS: usize = 3;
+
+pub async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let (view, mut partitions) = (cx.shard.view(), Vec::new());
+    for topic in &request.topics {
+        let topic_name = name(&topic.name);
+        let known = topic.partitions.iter().filter(|it| view.locate(&topic.name, it.partition_index).is_ok());
+        partitions.extend(known.map(|it| PartitionCommit {
+            topic: topic_name.clone(),
+            partition: it.partition_index,
+            offset: Offset(it.committed_offset),
+            leader_epoch: LeaderEpoch::from_wire(it.committed_leader_epoch),
+            metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
+        }));
+    }
+    let count = partitions.len();
+    let outcomes = if count == 0 { Ok(Vec::new()) } else { commit(cx, &request, partitions).await };
+    let mut outcomes = outcomes.unwrap_or_else(|code| vec![Err(code); count]).into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            let known = view.locate(&topic.name, it.partition_index);
+            let outcome = known.and_then(|_| outcomes.next().expect("each known partition has an outcome"));
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code_of(&outcome))
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+async fn commit(
+    cx: &Context,
+    request: &TxnOffsetCommitRequest,
+    partitions: Vec<PartitionCommit>,
+) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    let (group, producer) = (name(&request.group_id), identity(request.producer_id, request.producer_epoch));
+    let joining = match cx.version {
+        5.. => Joining::ByWriting,
+        4 => Joining::BeforeOrAbort,
+        _ => Joining::Before,
+    };
+    let claim = Claim { id: name(&request.transactional_id), joining };
+    let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
+    let commit = Commit { caller, retention_ms: None, partitions };
+    let (id, _) =
+        coordinators::locate(&cx.shard.view(), OFFSETS_TOPIC, &group).ok_or(ErrorCode::NotCoordinator)?;
+    for _ in 0..ATTEMPTS {
+        let count = groups::read(&cx.shard, [(group.clone(), ())], |it, _, _, ()| it.marker_count())
+            .await
+            .remove(0)?;
+        match confirm(&cx.shard, &claim, producer, (OFFSETS_TOPIC.into(), id.index)).await {
+            Err(ErrorCode::CoordinatorNotAvailable) => break,
+            outcome => outcome?,
+        }
+        match each(
+            groups::submit(&cx.shard, group.clone(), Request::CommitWithin(producer, count, commit.clone()))
+                .await,
+        ) {
+            Err(ErrorCode::ConcurrentTransactions) => {}
+            Err(ErrorCode::GroupIdNotFound | ErrorCode::StaleMemberEpoch) => {
+                return Err(ErrorCode::IllegalGeneration);
+            }
+            outcomes => return outcomes,
+        }
+    }
+    // The client tries again, and does not look for another coordinator.
+    Err(ErrorCode::CoordinatorLoadInProgress)
+}
