@@ -9,7 +9,9 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use serde_json::json;
 use shardlog_client::blocking::{Admin, Consumer};
-use shardlog_client::{ConsumerConfig, ConsumerRecord, Offset, Offsets, Place, TopicPartition};
+use shardlog_client::{
+    ConsumerConfig, ConsumerRecord, IsolationLevel, Offset, Offsets, Place, TopicPartition,
+};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::args::{Connection, Pair, TopicName, flag, pair, separator, time};
@@ -24,7 +26,8 @@ Examples:
   shardlog consume orders --from-beginning --until-end --print offset,key
   shardlog consume orders --from-time 15m --max-messages 10
   shardlog consume orders --partition 0 --offset 42 -n 1 --json
-  shardlog consume orders --group billing --from-beginning";
+  shardlog consume orders --group billing --from-beginning
+  shardlog consume orders --isolation-level read_committed";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("start")))]
@@ -46,6 +49,9 @@ pub struct Consume {
     /// Start the partition at an offset, `earliest` or `latest`
     #[arg(short, long, group = "start", requires = "partition", value_parser = place)]
     offset: Option<Place>,
+    /// Whether to print the records of open and aborted transactions [default: read_uncommitted]
+    #[arg(long, value_name = "LEVEL", value_parser = ["read_uncommitted", "read_committed"])]
+    isolation_level: Option<String>,
     /// Stop after this many records
     #[arg(short = 'n', long, value_name = "N")]
     max_messages: Option<usize>,
@@ -192,7 +198,7 @@ impl Printer {
 impl Consume {
     pub fn run(self) -> Result<()> {
         let (printer, config) = (Printer::of(&self)?, self.config()?);
-        let ends = self.survey(&Admin::connect(config.client.clone())?)?;
+        let ends = self.survey(&Admin::connect(config.client.clone())?, config.isolation_level)?;
         let mut consumer = Consumer::connect(config.clone())?;
         if config.group_id.is_some() && self.partition.is_none() {
             // Shows a coordinator that cannot be reached, which joining would retry in silence.
@@ -215,6 +221,7 @@ impl Consume {
         config.max_poll_records = 5000;
         config.auto_commit = false;
         self.connection.apply(|key, value| config.set(key, value))?;
+        self.isolation_level.iter().try_for_each(|level| config.set("isolation.level", level))?;
         ensure!(
             !config.auto_commit,
             "enable.auto.commit cannot be set: a group commits what has been printed"
@@ -226,13 +233,13 @@ impl Consume {
 
     /// The ends of the partitions to read. Fails, where a consumer would wait, on a topic that does not
     /// exist, a leader that cannot be reached, or an offset outside the log.
-    fn survey(&self, admin: &Admin) -> Result<Offsets> {
+    fn survey(&self, admin: &Admin, isolation: IsolationLevel) -> Result<Offsets> {
         let partitions: Vec<_> = match self.partition {
             Some(partition) => vec![TopicPartition::new(self.topic.get(), partition)],
             None => admin.describe_topic(self.topic.get())?.topic_partitions().collect(),
         };
-        let ends = admin.list_offsets(&partitions, Place::Latest)?;
         if let Some(Place::Offset(offset)) = self.offset {
+            let ends = admin.list_offsets(&partitions, Place::Latest)?;
             for ((partition, start), end) in
                 admin.list_offsets(&partitions, Place::Earliest)?.iter().zip(ends.values())
             {
@@ -242,7 +249,7 @@ impl Consume {
                 );
             }
         }
-        Ok(ends)
+        Ok(admin.list_offsets_with(&partitions, Place::Latest, isolation)?)
     }
 
     fn print_records(

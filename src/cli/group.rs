@@ -128,8 +128,15 @@ impl Group {
         match self.action {
             Action::List => {
                 let groups = admin.list_groups()?.into_iter();
-                let rows = groups.map(|group| json!({"group": group.id, "state": group.state, "type": known(&group.protocol_type)}));
-                Ok(format.list(&["group", "state", "type"], &rows.collect::<Vec<_>>())?)
+                let rows = groups.map(|group| {
+                    json!({
+                        "group": group.id,
+                        "state": group.state,
+                        "type": known(&group.protocol_type),
+                        "group_type": group.group_type,
+                    })
+                });
+                Ok(format.list(&["group", "state", "type", "group_type"], &rows.collect::<Vec<_>>())?)
             }
             Action::Describe { group, members } => describe(&admin, group.get(), members, format),
             Action::Reset(reset) => reset.run(&admin, format),
@@ -144,6 +151,10 @@ impl Group {
 
 fn known(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+fn names(partitions: &[TopicPartition]) -> Vec<String> {
+    partitions.iter().map(ToString::to_string).collect()
 }
 
 /// The partitions that exist and have a leader. A group can outlive its topics.
@@ -185,23 +196,31 @@ fn describe(admin: &Admin, id: &str, list_members: bool, format: Format) -> Resu
             "instance_id": member.instance_id,
             "client_id": member.client_id,
             "host": member.host,
-            "assignment": Vec::from_iter(member.assignment.iter().map(ToString::to_string)),
+            "assignment": names(&member.assignment),
+            "epoch": member.epoch,
+            "target_assignment": member.target_assignment.as_deref().map(names),
         })
     });
     let (offsets, members): (Vec<Value>, Vec<Value>) = (offsets.collect(), members.collect());
     let facts = json!({
         "group": id,
         "state": group.state,
+        "group_type": group.group_type,
+        "epoch": group.epoch,
         "assignor": known(&group.assignor),
         "lag": partitions.iter().filter_map(lag).fold(0, i64::saturating_add),
         "members": members,
         "offsets": offsets,
     });
     Ok(format.print(&facts, |out| {
-        write_fields(out, &["group", "state", "assignor", "lag"], &facts)?;
+        write_fields(out, &["group", "group_type", "state", "assignor", "lag"], &facts)?;
         writeln!(out)?;
         if list_members {
-            Table::new(&["member_id", "instance_id", "client_id", "host", "assignment"]).write(out, &members)
+            let mut columns = vec!["member_id", "instance_id", "client_id", "host", "assignment"];
+            if group.epoch.is_some() {
+                columns.extend(["target_assignment", "epoch"]);
+            }
+            Table::new(&columns).write(out, &members)
         } else {
             Table::new(&[
                 "topic",

@@ -15,6 +15,7 @@ mod shards;
 mod top;
 mod topic;
 mod tune;
+mod txn;
 
 use std::io::{self, Write};
 
@@ -46,6 +47,8 @@ enum Command {
     Consume(consume::Consume),
     /// List, describe, reset and delete consumer groups
     Group(group::Group),
+    /// List and describe transactions, and abort hanging ones
+    Txn(txn::Txn),
     /// Show and change the settings of topics and brokers
     Config(config::Config),
     /// Show a cluster, move replicas between its brokers, or try one out
@@ -73,6 +76,7 @@ impl Cli {
             Command::Produce(produce) => produce.run(),
             Command::Consume(consume) => consume.run(),
             Command::Group(group) => group.run(),
+            Command::Txn(txn) => txn.run(),
             Command::Config(config) => config.run(),
             Command::Cluster(cluster) => cluster.run(),
             Command::Log(log) => log.run(),

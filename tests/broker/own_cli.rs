@@ -7,8 +7,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 use shardlog_harness::{Batch, Broker, Codec, Finished, Record, run, shardlog};
 
-const ONLINE_COMMANDS: [&str; 5] =
-    ["topic list", "produce t", "consume t", "group list", "config describe --broker 1"];
+const ONLINE_COMMANDS: [&str; 6] =
+    ["topic list", "produce t", "consume t", "group list", "txn list", "config describe --broker 1"];
 
 #[track_caller]
 fn complaint(finished: Finished) -> String {
@@ -89,7 +89,7 @@ fn partitions_that_the_broker_refuses_leave_the_settings_unchanged() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run(shardlog().args(["completions", "bash"]), "").success();
-    for command in ["topic", "produce", "consume", "group", "config", "log", "tune", "completions"] {
+    for command in ["topic", "produce", "consume", "group", "txn", "config", "log", "tune", "completions"] {
         assert!(run(shardlog().args([command, "--help"]), "").success().contains("Examples:"), "{command}");
         assert!(script.contains(&format!("shardlog,{command})")), "{command}");
     }

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use scenarios::{BROKER_SETTINGS, create, fill, member, numbers, producer_config, sorted, take};
 use shardlog_client::blocking::Producer;
 use shardlog_client::{Delivery, Error, Record};
-use shardlog_harness::{Broker, wait_until};
+use shardlog_harness::{Batch, Broker, wait_until};
 
 macro_rules! a_test_for_each {
     ($($module:ident::$name:ident,)*) => {$(
@@ -20,6 +20,19 @@ macro_rules! a_test_for_each {
     )*};
 }
 scenarios::with_all!(a_test_for_each);
+
+#[test]
+fn a_transaction_that_no_coordinator_knows_is_aborted_without_force() {
+    let mut broker = Broker::start();
+    create(&broker.address(), "t", 1);
+    fill(&broker.address(), "t", 0..1);
+    broker.kill();
+    // The broker takes no such batch from a client.
+    let batch = Batch { leader_epoch: 0, ..scenarios::raw::transactional(&[0, 1], 4242, 0, 0) };
+    std::fs::write(broker.data_dir().join("t-0/00000000000000000000.log"), batch.encode()).unwrap();
+    broker.launch();
+    scenarios::transactions::abort_the_hanging_transaction(&broker.address(), "t", 4242);
+}
 
 /// A producer of numbered records to one partition, whose buffer holds about a hundred.
 struct Numbered {

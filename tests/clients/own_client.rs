@@ -9,7 +9,7 @@ use scenarios::{BROKER_SETTINGS, MOMENT, admin, create, fill, member, numbers, p
 use shardlog_client::Record;
 use shardlog_client::admin::NewTopic;
 use shardlog_harness::messages::FindCoordinatorRequest;
-use shardlog_harness::{Broker, Connection, text, wait_until};
+use shardlog_harness::{Broker, Connection, request, text, wait_until};
 use shardlog_kafka::{Builder, Kafka};
 
 use shardlog_harness::drivers::{Client, Member};
@@ -33,6 +33,21 @@ fn every_scenario_passes_against_kafka() {
     }
     scenarios::with_all!(run_each);
     assert_eq!(failed, [""; 0]);
+}
+
+#[test]
+fn a_transaction_that_hangs_in_kafka_is_aborted() {
+    let kafka = kafka().property("transaction.partition.verification.enable", false).start().unwrap();
+    create(&kafka.address(), "t", 1);
+    let mut connection = Connection::open(&kafka.address());
+    let batch = scenarios::raw::transactional(&[0, 1], 4242, 0, 0).encode();
+    let write =
+        request::produce(&connection.topic("t"), [(0, batch)]).with_transactional_id(Some(text("none")));
+    // The last version that does not tell the coordinator.
+    wait_until("the write", || {
+        connection.call_at(11, &write).responses[0].partition_responses[0].error_code == 0
+    });
+    scenarios::transactions::abort_the_hanging_transaction(&kafka.address(), "t", 4242);
 }
 
 #[test]

@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use shardlog_harness::{Process, run, shardlog, wait_for, wait_until};
 
+use super::raw::Heartbeater;
 use super::{MOMENT, admin, create, fill, member, sorted};
 
 /// The command line, aimed at a broker. Arguments are separated by spaces.
-struct Cli<'a>(&'a str);
+pub struct Cli<'a>(pub &'a str);
 
 impl Cli<'_> {
     fn command(&self, line: &str) -> Command {
@@ -24,17 +25,17 @@ impl Cli<'_> {
     }
 
     #[track_caller]
-    fn text(&self, line: &str) -> String {
+    pub fn text(&self, line: &str) -> String {
         self.feed(line, "")
     }
 
     #[track_caller]
-    fn json(&self, line: &str) -> Value {
+    pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.text(&format!("{line} --json"))).unwrap()
     }
 
     #[track_caller]
-    fn refuses(&self, line: &str, input: &str, complaint: &str) {
+    pub fn refuses(&self, line: &str, input: &str, complaint: &str) {
         let finished = run(&self.command(line), input);
         assert_eq!(finished.status.code(), Some(1), "{finished:?}");
         assert!(finished.stderr.contains(complaint) && finished.stderr.lines().count() == 1, "{finished:?}");
@@ -168,10 +169,11 @@ pub fn a_group_resumes_shows_its_lag_and_is_reset(address: &str) {
     let consume = |count| cli.text(&format!("consume cli-lag --group {group} --from-beginning -n {count}"));
     assert_eq!([consume(2), consume(1)], ["0\n1\n", "2\n"]);
 
-    let expected = r"group:     cli\x1b[2J\ngroup
-state:     Empty
-assignor:  -
-lag:       2
+    let expected = r"group:       cli\x1b[2J\ngroup
+group_type:  classic
+state:       Empty
+assignor:    -
+lag:         2
 
 TOPIC    PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  CLIENT-ID  HOST
 cli-lag  0          3               5               2    -          -
@@ -266,4 +268,51 @@ pub fn a_closed_pipe_is_no_error(address: &str) {
     let output = child.wait_with_output().unwrap();
     assert_eq!(first.unwrap().unwrap().len(), 999);
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+pub fn a_group_of_the_new_protocol_is_shown_beside_a_classic_one(address: &str) {
+    let cli = Cli(address);
+    create(address, "cli-kinds", 2);
+    fill(address, "cli-kinds", 0..4);
+    cli.text("consume cli-kinds -g cli-classic --from-beginning -e");
+    cli.text("group reset cli-848 --topic cli-kinds --to-offset 1 --execute");
+    let mut first = Heartbeater::join(address, "cli-848", "a", "cli-kinds");
+    wait_until("both partitions", || first.heartbeat() == 2);
+
+    let groups = cli.json("group list");
+    for (group, state, kind) in [("cli-classic", "Empty", "classic"), ("cli-848", "Stable", "consumer")] {
+        let expected = json!({"group": group, "state": state, "type": "consumer", "group_type": kind});
+        assert_eq!(entry(&groups, "group", group), Some(&expected));
+    }
+    let described = cli.text("group describe cli-848");
+    let expected = "\
+group:       cli-848
+group_type:  consumer
+state:       Stable
+assignor:    uniform
+lag:         2
+
+TOPIC      PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  CLIENT-ID  HOST
+cli-kinds  0          1               2               1    harness    ";
+    assert!(described.starts_with(expected), "{described}");
+
+    // The first has not heard that it must give a partition up.
+    let mut second = Heartbeater::join(address, "cli-848", "b", "cli-kinds");
+    wait_until("a new target", || {
+        assert_eq!(second.heartbeat(), 0);
+        cli.json("group describe cli-848")["state"] == "Reconciling"
+    });
+    let group = cli.json("group describe cli-848");
+    let counts = |key| [0, 1].map(|index| group["members"][index][key].as_array().unwrap().len());
+    assert_eq!((counts("assignment"), counts("target_assignment")), ([2, 0], [1, 1]));
+    assert!(group["members"][0]["epoch"].as_i64().unwrap() < group["epoch"].as_i64().unwrap(), "{group}");
+    assert!(cli.text("group describe cli-848 --members").contains("  TARGET-ASSIGNMENT  EPOCH\n"));
+    cli.refuses("group delete cli-848", "", "stop its consumers");
+    cli.refuses("group reset cli-848 --all-topics --to-earliest --execute", "", "stop its consumers");
+
+    first.leave();
+    second.leave();
+    assert_eq!(cli.json("group describe cli-848")["state"], "Empty");
+    cli.text("group delete cli-848");
+    cli.refuses("group describe cli-848", "", "does not exist");
 }

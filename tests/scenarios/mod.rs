@@ -5,6 +5,8 @@
 pub mod cli;
 pub mod consumer;
 pub mod producer;
+pub mod raw;
+pub mod transactions;
 
 use std::time::Duration;
 
@@ -42,6 +44,11 @@ macro_rules! with_all {
             cli::a_slow_reader_does_not_hold_up_commits,
             cli::a_member_with_no_share_is_at_its_end,
             cli::a_closed_pipe_is_no_error,
+            cli::a_group_of_the_new_protocol_is_shown_beside_a_classic_one,
+            transactions::read_committed_skips_aborted_records_and_waits_for_open_ones,
+            transactions::read_committed_waits_for_a_commit_that_a_transaction_holds,
+            transactions::transactions_are_listed_and_described,
+            transactions::a_transaction_that_is_not_hanging_is_aborted_only_by_force,
         }
     };
 }

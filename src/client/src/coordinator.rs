@@ -1,4 +1,4 @@
-//! A group's coordinator: finding it again when it moves, and the offsets that it keeps.
+//! A coordinator: finding it again when it moves, and the offsets that a group's keeps.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,9 @@ use shardlog_wire::{Request, StrBytes};
 use crate::cluster::{Cluster, Lane, address_of};
 use crate::error::check;
 use crate::metadata::by_topic;
-use crate::{Error, ErrorCode, LeaderEpoch, Offset, Offsets, Result, TopicPartition, lock, text};
+use crate::{
+    Error, ErrorCode, IsolationLevel, LeaderEpoch, Offset, Offsets, Result, TopicPartition, lock, text,
+};
 
 /// A member's standing between two rebalances.
 #[derive(Clone, Debug)]
@@ -40,29 +42,52 @@ impl From<Offset> for Commit {
 
 pub(crate) type Commits = BTreeMap<TopicPartition, Commit>;
 
+const FIRST_WITH_REQUIRE_STABLE: i16 = 7;
+
+/// FindCoordinator's key types.
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Group = 0,
+    Transaction = 1,
+}
+
 #[derive(Debug)]
 pub(crate) struct Coordinator {
     pub cluster: Arc<Cluster>,
-    pub group: GroupId,
+    /// The id of the group, or the transactional id.
+    pub key: StrBytes,
+    kind: Kind,
     address: Mutex<Option<String>>,
 }
 
 impl fmt::Display for Coordinator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "group {:?}", self.group.as_str())
+        match self.kind {
+            Kind::Group => write!(f, "group {:?}", self.key.as_str()),
+            Kind::Transaction => write!(f, "transactional id {:?}", self.key.as_str()),
+        }
     }
 }
 
 impl Coordinator {
     pub fn new(cluster: &Arc<Cluster>, group: &str) -> Self {
-        Self { cluster: Arc::clone(cluster), group: text(group).into(), address: Mutex::default() }
+        Self { cluster: Arc::clone(cluster), key: text(group), kind: Kind::Group, address: Mutex::default() }
+    }
+
+    pub fn of_transaction(cluster: &Arc<Cluster>, transactional_id: &str) -> Self {
+        Self { kind: Kind::Transaction, ..Self::new(cluster, transactional_id) }
+    }
+
+    pub fn group(&self) -> GroupId {
+        self.key.clone().into()
     }
 
     async fn address(&self) -> Result<String> {
         if let Some(address) = lock(&self.address).clone() {
             return Ok(address);
         }
-        let request = FindCoordinatorRequest::default().with_key(self.group.0.clone());
+        let request =
+            FindCoordinatorRequest::default().with_key(self.key.clone()).with_key_type(self.kind as i8);
         let found = self.cluster.any().await?.call(&request, 3).await?;
         check(found.error_code, found.error_message.as_ref(), self)?;
         Ok(lock(&self.address).insert(address_of(&found.host, found.port)).clone())
@@ -87,6 +112,12 @@ impl Coordinator {
         call.await.inspect_err(|_| *lock(&self.address) = None)
     }
 
+    /// The version that [`call`](Self::call) would send.
+    async fn version<R: Request>(&self, max_version: i16) -> Result<i16> {
+        let connection = self.cluster.connection(&self.address().await?, Lane::Prompt).await;
+        connection.inspect_err(|_| *lock(&self.address) = None)?.versions().highest::<R>(max_version)
+    }
+
     pub fn check(&self, code: i16) -> Result<()> {
         check(code, None, self).inspect_err(|error| {
             if matches!(error.code(), Some(ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable)) {
@@ -108,7 +139,7 @@ impl Coordinator {
         let topic =
             |(name, entries)| OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries);
         let request = OffsetCommitRequest::default()
-            .with_group_id(self.group.clone())
+            .with_group_id(self.group())
             .with_generation_id_or_member_epoch(generation.map_or(-1, |generation| generation.id))
             .with_member_id(generation.map(|generation| generation.member_id.clone()).unwrap_or_default())
             .with_topics(by_topic(entries).map(topic).collect());
@@ -127,20 +158,35 @@ impl Coordinator {
         self.cluster.retry("committing offsets", || self.try_commit(generation, commits)).await
     }
 
-    /// The commits of these partitions, or of all. Those with none are left out.
-    pub async fn committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Offsets> {
-        let commits = self.cluster.retry("reading commits", || self.try_committed(partitions)).await?;
+    /// The commits of these partitions, or of all. Those with none are left out. Under read_committed
+    /// it waits for open transactions that hold a later commit (KIP-447).
+    pub async fn committed(
+        &self,
+        partitions: Option<&[TopicPartition]>,
+        isolation: IsolationLevel,
+    ) -> Result<Offsets> {
+        let commits =
+            self.cluster.retry("reading commits", || self.try_committed(partitions, isolation)).await?;
         Ok(commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect())
     }
 
-    pub async fn try_committed(&self, partitions: Option<&[TopicPartition]>) -> Result<Commits> {
+    pub async fn try_committed(
+        &self,
+        partitions: Option<&[TopicPartition]>,
+        isolation: IsolationLevel,
+    ) -> Result<Commits> {
         let topic = |(name, indexes)| {
             OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes)
         };
         let topics =
             partitions.map(|all| by_topic(all.iter().map(|one| (one, one.partition))).map(topic).collect());
-        let request = OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(topics);
-        let response = self.call(&request, 7).await?;
+        let version = self.version::<OffsetFetchRequest>(FIRST_WITH_REQUIRE_STABLE).await?;
+        let stable = isolation == IsolationLevel::ReadCommitted && version == FIRST_WITH_REQUIRE_STABLE;
+        let request = OffsetFetchRequest::default()
+            .with_require_stable(stable)
+            .with_group_id(self.group())
+            .with_topics(topics);
+        let response = self.call(&request, version).await?;
         self.check(response.error_code)?;
         let mut commits = Commits::new();
         for topic in response.topics {

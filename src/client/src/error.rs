@@ -85,6 +85,13 @@ pub enum Error {
     #[error("{partition} is corrupt at offset {offset}: {cause}; seek past it to go on")]
     #[non_exhaustive]
     Corrupt { partition: TopicPartition, offset: Offset, cause: Malformed },
+
+    /// A transaction was not aborted, because its coordinator is going to end it.
+    #[error(
+        "the transaction is not hanging: the coordinator of {transactional_id:?} has it as {state}, and will end it"
+    )]
+    #[non_exhaustive]
+    NotHanging { transactional_id: String, state: String },
 }
 
 /// Many responses carry a code alone, whose name says too little.
@@ -92,7 +99,9 @@ fn explain(code: ErrorCode, message: Option<&str>) -> String {
     let message = message.or(match code {
         ErrorCode::MessageTooLarge => Some("the batch exceeds the topic's max.message.bytes"),
         ErrorCode::InvalidTopicException => Some("the name is not valid, or that of an internal topic"),
-        ErrorCode::GroupIdNotFound => Some("it does not exist"),
+        ErrorCode::GroupIdNotFound | ErrorCode::TransactionalIdNotFound => Some("it does not exist"),
+        ErrorCode::UnstableOffsetCommit => Some("an open transaction holds a commit of its offsets"),
+        ErrorCode::InvalidRegularExpression => Some("the pattern is not a regular expression"),
         ErrorCode::NonEmptyGroup => Some("it has members; stop its consumers first"),
         ErrorCode::InconsistentGroupProtocol => Some("its members share no assignor with this consumer"),
         ErrorCode::InvalidSessionTimeout => Some("session.timeout.ms is outside the broker's limits"),

@@ -41,7 +41,7 @@ pub mod session;
 
 pub use admin::Admin;
 pub use config::ClientConfig;
-pub use consumer::{Assignor, Consumer, ConsumerConfig, ConsumerRecord};
+pub use consumer::{Assignor, Consumer, ConsumerConfig, ConsumerRecord, IsolationLevel};
 pub use error::{Error, Result};
 pub use metadata::{PartitionInfo, TopicInfo, TopicPartition};
 pub use offsets::{Offsets, Place};
@@ -49,7 +49,7 @@ pub use producer::{
     Acks, Delivered, Delivery, Partitioner, Producer, ProducerConfig, Record, WhenFull, partition_for_key,
 };
 pub use shardlog_wire::batch::Header;
-pub use shardlog_wire::{BrokerId, Compression, ErrorCode, LeaderEpoch, Offset, TopicId};
+pub use shardlog_wire::{BrokerId, Compression, ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId};
 
 /// Locks a mutex whose data stays valid if a holder panics, so that clean-up can still run.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

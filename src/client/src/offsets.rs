@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, Lane};
 use crate::config::wire_millis;
 use crate::error::{check, omitted};
 use crate::metadata::by_topic;
-use crate::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, Result, TopicPartition};
+use crate::{BrokerId, Error, ErrorCode, IsolationLevel, LeaderEpoch, Offset, Result, TopicPartition};
 
 /// An offset for each of some partitions.
 pub type Offsets = BTreeMap<TopicPartition, Offset>;
@@ -21,7 +21,7 @@ pub type Offsets = BTreeMap<TopicPartition, Offset>;
 pub enum Place {
     /// The first record that is still kept.
     Earliest,
-    /// The end: only what comes later is read.
+    /// The end: only what comes later is read. Under read_committed, the last stable offset.
     Latest,
     Offset(Offset),
     /// The first record stamped at or after these milliseconds since 1970; the end if there is none.
@@ -37,6 +37,7 @@ type Query<'a> = (&'a TopicPartition, Option<LeaderEpoch>, Place);
 pub(crate) async fn look_up(
     cluster: &Cluster,
     places: &BTreeMap<TopicPartition, Place>,
+    isolation: IsolationLevel,
 ) -> Result<BTreeMap<TopicPartition, Result<Offset>>> {
     let topics: Vec<&str> = places.keys().map(|partition| &*partition.topic).collect();
     let metadata = cluster.metadata(&topics).await?;
@@ -55,7 +56,8 @@ pub(crate) async fn look_up(
         found.insert(partition.clone(), outcome);
     }
     let answers =
-        join_all(by_leader.iter().map(|(&leader, queries)| ask_leader(cluster, leader, queries))).await;
+        join_all(by_leader.iter().map(|(&leader, queries)| ask_leader(cluster, leader, queries, isolation)))
+            .await;
     for (queries, answer) in by_leader.values().zip(answers) {
         for &(partition, ..) in queries {
             let outcome = answer
@@ -72,6 +74,7 @@ async fn ask_leader(
     cluster: &Cluster,
     leader: BrokerId,
     queries: &[Query<'_>],
+    isolation: IsolationLevel,
 ) -> Result<BTreeMap<TopicPartition, Result<Offset>>> {
     // A time first asks for the end, its fallback. Asking afterwards would skip what came in between.
     let bounds: fn(Place) -> Option<i64> =
@@ -80,8 +83,9 @@ async fn ask_leader(
         |place| if let Place::Time(millis) = place { Some(millis.max(0)) } else { None };
     let mut found = BTreeMap::new();
     for timestamp_of in [bounds, times] {
-        let request =
-            request(queries, timestamp_of).with_timeout_ms(wire_millis(cluster.config.request_timeout));
+        let request = request(queries, timestamp_of)
+            .with_isolation_level(isolation as i8)
+            .with_timeout_ms(wire_millis(cluster.config.request_timeout));
         if request.topics.is_empty() {
             continue;
         }

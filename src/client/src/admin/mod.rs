@@ -1,4 +1,5 @@
-//! Administration: topics, their settings and offsets, groups, brokers and replicas. Start at [`Admin`].
+//! Administration: topics, their settings and offsets, groups, transactions, brokers and replicas.
+//! Start at [`Admin`].
 
 mod brokers;
 mod configs;
@@ -6,6 +7,7 @@ mod groups;
 mod replicas;
 mod throttle;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{GroupInfo, GroupListing, MemberInfo};
 pub use replicas::{Election, FactorChange, Outcomes, Reassignment};
 pub use topics::NewTopic;
+pub use transactions::{Abort, ProducerInfo, TransactionFilter, TransactionInfo, TransactionListing};
 
 /// Changes and describes a cluster. Each call finds the broker that it needs, and retries within
 /// [`ClientConfig::api_timeout`]. A change that fails with a timeout, or is cancelled, may have been made.

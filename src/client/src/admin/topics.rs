@@ -10,7 +10,10 @@ use shardlog_wire::messages::{CreatePartitionsRequest, CreateTopicsRequest, Dele
 
 use super::Admin;
 use crate::error::{check, omitted};
-use crate::{BrokerId, Error, ErrorCode, Offsets, Place, Result, TopicInfo, TopicPartition, offsets, text};
+use crate::{
+    BrokerId, Error, ErrorCode, IsolationLevel, Offsets, Place, Result, TopicInfo, TopicPartition, offsets,
+    text,
+};
 
 /// A topic to create. What is not set is the broker's default.
 #[derive(Clone, Debug)]
@@ -161,9 +164,19 @@ impl Admin {
 
     /// The offset of `place` in each of `partitions`.
     pub async fn list_offsets(&self, partitions: &[TopicPartition], place: Place) -> Result<Offsets> {
+        self.list_offsets_with(partitions, place, IsolationLevel::ReadUncommitted).await
+    }
+
+    /// The same, as a consumer of this isolation level finds them.
+    pub async fn list_offsets_with(
+        &self,
+        partitions: &[TopicPartition],
+        place: Place,
+        isolation: IsolationLevel,
+    ) -> Result<Offsets> {
         let places: BTreeMap<_, _> = partitions.iter().map(|partition| (partition.clone(), place)).collect();
         let attempt = || async {
-            let found = offsets::look_up(&self.cluster, &places).await?;
+            let found = offsets::look_up(&self.cluster, &places, isolation).await?;
             found.into_iter().map(|(partition, offset)| Ok((partition, offset?))).collect()
         };
         self.cluster.retry("listing offsets", attempt).await

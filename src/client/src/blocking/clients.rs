@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::runtime::Runtime;
 use crate::admin::{
-    ClusterInfo, ConfigChange, ConfigEntry, ConfigResource, Election, FactorChange, GroupInfo, GroupListing,
-    NewTopic, Outcomes, Reassignment,
+    Abort, ClusterInfo, ConfigChange, ConfigEntry, ConfigResource, Election, FactorChange, GroupInfo,
+    GroupListing, NewTopic, Outcomes, ProducerInfo, Reassignment, TransactionFilter, TransactionInfo,
+    TransactionListing,
 };
 use crate::{
-    BrokerId, ClientConfig, ConsumerConfig, ConsumerRecord, Delivery, Offset, Offsets, Place, ProducerConfig,
-    Record, Result, TopicInfo, TopicPartition,
+    BrokerId, ClientConfig, ConsumerConfig, ConsumerRecord, Delivery, IsolationLevel, Offset, Offsets, Place,
+    ProducerConfig, Record, Result, TopicInfo, TopicPartition,
 };
 
 /// Declares the twin of a client, with twins of these async methods. `$this` is their `self`.
@@ -96,6 +97,7 @@ blocking!(Admin(ClientConfig) {
     fn list_topics([&] self) -> Vec<TopicInfo>;
     fn describe_topic([&] self, name: &str) -> TopicInfo;
     fn list_offsets([&] self, partitions: &[TopicPartition], place: Place) -> Offsets;
+    fn list_offsets_with([&] self, partitions: &[TopicPartition], place: Place, isolation: IsolationLevel) -> Offsets;
     fn describe_configs([&] self, resource: &ConfigResource) -> Vec<ConfigEntry>;
     fn alter_configs([&] self, resource: &ConfigResource, changes: &[ConfigChange]) -> ();
     fn list_groups([&] self) -> Vec<GroupListing>;
@@ -103,6 +105,10 @@ blocking!(Admin(ClientConfig) {
     fn group_offsets([&] self, id: &str) -> Offsets;
     fn set_group_offsets([&] self, id: &str, offsets: &Offsets) -> ();
     fn delete_group([&] self, id: &str) -> ();
+    fn list_transactions([&] self, filter: &TransactionFilter) -> Vec<TransactionListing>;
+    fn describe_transaction([&] self, id: &str) -> TransactionInfo;
+    fn describe_producers([&] self, partition: &TopicPartition) -> Vec<ProducerInfo>;
+    fn abort_transaction([&] self, partition: &TopicPartition, start: Offset, abort: Abort) -> ProducerInfo;
     fn describe_cluster([&] self) -> ClusterInfo;
     fn replica_sizes([&] self, broker: BrokerId) -> BTreeMap<TopicPartition, u64>;
     fn unregister_broker([&] self, broker: BrokerId) -> ();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Assignor;
+use super::{Assignor, IsolationLevel};
 use crate::config::{Property, require};
 use crate::{ClientConfig, Place, Result};
 
@@ -16,6 +16,9 @@ pub struct ConsumerConfig {
     /// `auto.offset.reset`, latest: where to start without a commit, or when the position has left the
     /// log. `None` makes the poll fail instead, as it then does when records that were read have been lost.
     pub auto_offset_reset: Option<Place>,
+    /// `isolation.level`, read_uncommitted. With read_committed, [`Place::Latest`] is the last stable offset,
+    /// and a partition is not read while an open transaction holds a commit of the group's for it.
+    pub isolation_level: IsolationLevel,
     /// `enable.auto.commit`, true: a poll commits what earlier polls returned, and so do a rebalance
     /// and a close.
     pub auto_commit: bool,
@@ -58,6 +61,12 @@ impl ConsumerConfig {
                 let choices =
                     [("earliest", Some(Place::Earliest)), ("latest", Some(Place::Latest)), ("none", None)];
                 self.auto_offset_reset = property.one_of(&choices)?;
+            }
+            "isolation.level" => {
+                self.isolation_level = property.one_of(&[
+                    ("read_uncommitted", IsolationLevel::ReadUncommitted),
+                    ("read_committed", IsolationLevel::ReadCommitted),
+                ])?;
             }
             "enable.auto.commit" => self.auto_commit = property.flag()?,
             "auto.commit.interval.ms" => self.auto_commit_interval = property.millis()?,
@@ -107,6 +116,7 @@ impl From<ClientConfig> for ConsumerConfig {
             client,
             group_id: None,
             auto_offset_reset: Some(Place::Latest),
+            isolation_level: IsolationLevel::default(),
             auto_commit: true,
             auto_commit_interval: Duration::from_secs(5),
             assignors: vec![Assignor::Range, Assignor::RoundRobin],

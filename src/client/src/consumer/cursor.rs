@@ -9,11 +9,12 @@ use tokio::time::Instant;
 
 use super::epochs::Epochs;
 use super::fetch::Asked;
+use super::isolation::Aborted;
 use super::records::Chunk;
 use crate::coordinator::Commit;
 use crate::error::check;
 use crate::metadata::Route;
-use crate::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, Place, Result, TopicPartition};
+use crate::{BrokerId, Error, ErrorCode, LeaderEpoch, Offset, Place, ProducerId, Result, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Position {
@@ -156,10 +157,12 @@ impl Cursor {
             self.follower = Some((follower, Instant::now()));
             return Ok(Gain::Referral);
         }
+        let aborted = data.aborted_transactions.iter().flatten();
+        let aborted = Aborted::new(aborted.map(|it| (Offset(it.first_offset), ProducerId(it.producer_id.0))));
         Ok(data
             .records
             .filter(|bytes| !bytes.is_empty())
-            .map_or(Gain::Nothing, |bytes| self.read(asked, bytes)))
+            .map_or(Gain::Nothing, |bytes| self.read(asked, bytes, aborted)))
     }
 
     fn go_back(&mut self, from: Offset, epoch: LeaderEpoch, end: Offset, reset: Option<Place>) {
@@ -170,13 +173,13 @@ impl Cursor {
         }
     }
 
-    fn read(&mut self, asked: &Asked, bytes: Bytes) -> Gain {
+    fn read(&mut self, asked: &Asked, bytes: Bytes, aborted: Aborted) -> Gain {
         for header in batch::batches(&bytes).flatten().map(|batch| batch.header) {
             if let Some(epoch) = header.leader_epoch() {
                 self.epochs.note(epoch, header.base_offset);
             }
         }
-        let chunk = Chunk::new(asked.partition.clone(), asked.offset, bytes);
+        let chunk = Chunk::new(asked.partition.clone(), asked.offset, bytes, aborted);
         if let Position::At { fetch, .. } = &mut self.position {
             *fetch = chunk.end();
         }

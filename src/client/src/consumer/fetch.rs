@@ -6,7 +6,7 @@ use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 use shardlog_wire::messages::fetch_response::PartitionData;
 
-use super::ConsumerConfig;
+use super::{ConsumerConfig, IsolationLevel};
 use crate::cluster::{Cluster, Lane};
 use crate::config::wire_millis;
 use crate::error::check;
@@ -52,7 +52,8 @@ pub(super) async fn fetch(
     for topic in response.responses {
         let name =
             names.get(&TopicId(topic.topic_id)).cloned().unwrap_or_else(|| topic.topic.as_str().into());
-        answers.extend(topic.partitions.into_iter().filter_map(|data| {
+        answers.extend(topic.partitions.into_iter().filter_map(|mut data| {
+            data.aborted_transactions.take_if(|_| config.isolation_level == IsolationLevel::ReadUncommitted);
             Some((asked.remove(&TopicPartition::new(name.clone(), data.partition_index))?, data))
         }));
     }
@@ -82,6 +83,7 @@ fn request(config: &ConsumerConfig, version: i16, asked: &[Asked]) -> FetchReque
         .with_max_wait_ms(wire_millis(config.fetch_max_wait))
         .with_min_bytes(config.fetch_min_bytes as i32)
         .with_max_bytes(config.fetch_max_bytes as i32)
+        .with_isolation_level(config.isolation_level as i8)
         .with_rack_id(text(config.rack.as_deref().unwrap_or_default()))
         .with_topics(topics.collect())
 }

@@ -220,16 +220,17 @@ impl Fetcher {
                 async move { Done::Located(cluster.metadata(&topics).await) },
             );
         }
+        let isolation = self.config.isolation_level;
         if let Some(coordinator) = self.coordinator.clone().filter(|_| !uncommitted.is_empty()) {
             self.start(|this| &mut this.recalling, async move {
-                let found = coordinator.try_committed(Some(&uncommitted)).await;
+                let found = coordinator.try_committed(Some(&uncommitted), isolation).await;
                 Done::Committed(uncommitted, found)
             });
         }
         if !wanted.is_empty() {
             let cluster = Arc::clone(&self.cluster);
             self.start(|this| &mut this.listing, async move {
-                let found = offsets::look_up(&cluster, &wanted).await;
+                let found = offsets::look_up(&cluster, &wanted, isolation).await;
                 Done::Listed(wanted, found)
             });
         }

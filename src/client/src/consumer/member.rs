@@ -163,7 +163,7 @@ impl Member {
                 .with_metadata(subscription.clone())
         });
         let request = JoinGroupRequest::default()
-            .with_group_id(coordinator.group.clone())
+            .with_group_id(coordinator.group())
             .with_session_timeout_ms(wire_millis(self.config.session_timeout))
             .with_rebalance_timeout_ms(wire_millis(parked))
             .with_member_id(self.id.clone())
@@ -178,7 +178,7 @@ impl Member {
         self.basis = None;
         let assignments = if joined.leader == self.id { self.share_out(&joined).await? } else { Vec::new() };
         let request = SyncGroupRequest::default()
-            .with_group_id(coordinator.group.clone())
+            .with_group_id(coordinator.group())
             .with_generation_id(joined.generation_id)
             .with_member_id(self.id.clone())
             .with_assignments(assignments);
@@ -249,7 +249,7 @@ impl Member {
 
     async fn await_change(&mut self, generation: &Generation) -> Change {
         let request = HeartbeatRequest::default()
-            .with_group_id(self.coordinator.group.clone())
+            .with_group_id(self.coordinator.group())
             .with_generation_id(generation.id)
             .with_member_id(generation.member_id.clone());
         let mut pause = self.config.heartbeat_interval;
@@ -296,7 +296,7 @@ impl Member {
         let id = std::mem::take(&mut self.id);
         if !id.is_empty() {
             let request =
-                LeaveGroupRequest::default().with_group_id(self.coordinator.group.clone()).with_member_id(id);
+                LeaveGroupRequest::default().with_group_id(self.coordinator.group()).with_member_id(id);
             _ = timeout(self.config.client.connect_timeout, self.coordinator.call(&request, 2)).await;
         }
     }

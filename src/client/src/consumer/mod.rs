@@ -7,6 +7,7 @@ mod cursor;
 mod epochs;
 mod fetch;
 mod fetcher;
+mod isolation;
 mod member;
 mod records;
 
@@ -25,6 +26,7 @@ pub use assignor::Assignor;
 pub(crate) use assignor::decode_assignment;
 pub use config::ConsumerConfig;
 use fetcher::Fetcher;
+pub use isolation::IsolationLevel;
 use member::{Event, Hold, Membership};
 pub use records::ConsumerRecord;
 
@@ -262,7 +264,7 @@ impl Consumer {
     /// The group's commits for the assigned partitions. Those with none are left out.
     pub async fn committed(&self) -> Result<Offsets> {
         let (coordinator, partitions) = (self.coordinator()?, self.assignment());
-        coordinator.committed(Some(&partitions)).await
+        coordinator.committed(Some(&partitions), self.config.isolation_level).await
     }
 
     fn coordinator(&self) -> Result<&Arc<Coordinator>> {

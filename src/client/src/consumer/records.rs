@@ -8,6 +8,7 @@ use shardlog_wire::Malformed;
 use shardlog_wire::batch::{self, Batch, HEADER_BYTES, Records};
 use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
 
+use super::isolation::Aborted;
 use crate::{Compression, Error, Offset, Result, TopicPartition};
 
 /// A record that was read. Its bytes are slices of the fetch, which stays in memory while any is kept.
@@ -30,14 +31,15 @@ pub struct ConsumerRecord {
 pub(super) struct Chunk {
     pub partition: TopicPartition,
     bytes: Bytes,
+    aborted: Aborted,
     decoded: VecDeque<ConsumerRecord>,
     /// The offset after the decoded records; at first, the one that was asked for.
     decoded_end: Offset,
 }
 
 impl Chunk {
-    pub fn new(partition: TopicPartition, from: Offset, bytes: Bytes) -> Self {
-        Self { partition, bytes, decoded: VecDeque::new(), decoded_end: from }
+    pub fn new(partition: TopicPartition, from: Offset, bytes: Bytes, aborted: Aborted) -> Self {
+        Self { partition, bytes, aborted, decoded: VecDeque::new(), decoded_end: from }
     }
 
     /// Where the next fetch starts. Compaction can leave a batch's last offsets without records.
@@ -84,7 +86,7 @@ impl Chunk {
             return Err(Malformed::new("the batch's checksum is wrong"));
         }
         let header = batch.header;
-        if !header.is_control() {
+        if !self.aborted.covers(&batch) && !header.is_control() {
             let plain = match header.compression()? {
                 Compression::None => self.bytes.slice(HEADER_BYTES..header.size()),
                 codec => {
@@ -124,9 +126,10 @@ impl Chunk {
 
 #[cfg(test)]
 mod tests {
-    use shardlog_wire::batch::{BatchBuilder, BatchHeader};
+    use shardlog_wire::batch::{BatchBuilder, BatchHeader, Marker, Producer};
 
     use super::*;
+    use crate::{LeaderEpoch, ProducerId};
 
     /// Three records from `base` on.
     fn batch(base: i64, change: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
@@ -140,7 +143,7 @@ mod tests {
     }
 
     fn chunk(from: i64, bytes: &[&[u8]]) -> Chunk {
-        Chunk::new(TopicPartition::new("t", 0), Offset(from), bytes.concat().into())
+        Chunk::new(TopicPartition::new("t", 0), Offset(from), bytes.concat().into(), Aborted::default())
     }
 
     #[test]
@@ -156,6 +159,42 @@ mod tests {
         assert!(chunk.take(&mut out, 100).unwrap());
         assert_eq!(out.iter().map(|record| record.offset.0).collect::<Vec<_>>(), [1, 2]);
         assert_eq!(chunk.position(), Offset(13));
+    }
+
+    #[test]
+    fn an_aborted_transaction_hides_its_producers_batches_up_to_its_marker() {
+        let records = |base, id| {
+            batch(base, |header| {
+                header.attributes |= 0x10;
+                header.set_producer(Some(Producer { id: ProducerId(id), epoch: 0, base_sequence: 0 }));
+            })
+        };
+        let marker = |offset: i64, id, commits| {
+            let marker =
+                Marker { producer: ProducerId(id), epoch: 0, commits, coordinator_epoch: LeaderEpoch(0) };
+            [&offset.to_be_bytes(), &marker.encode(1)[8..]].concat()
+        };
+        let log = [
+            records(10, 1),
+            records(13, 2),
+            marker(16, 1, false),
+            records(17, 1),
+            marker(20, 1, true),
+            marker(21, 2, true),
+            records(22, 1),
+            batch(25, |_| ()),
+            marker(28, 1, false),
+        ];
+        // Out of order, and one began before the fetch.
+        let aborted = Aborted::new([(Offset(22), ProducerId(1)), (Offset(4), ProducerId(1))]);
+        let mut chunk = Chunk::new(TopicPartition::new("t", 0), Offset(11), log.concat().into(), aborted);
+        let mut out = Vec::new();
+        assert!(chunk.take(&mut out, 100).unwrap());
+        assert_eq!(
+            Vec::from_iter(out.iter().map(|record| record.offset.0)),
+            [13, 14, 15, 17, 18, 19, 25, 26, 27]
+        );
+        assert_eq!(chunk.position(), Offset(29));
     }
 
     #[test]
