@@ -23,7 +23,7 @@ use crate::load::Round;
 use crate::server::Server;
 
 pub const TIMEOUT: Duration = Duration::from_secs(90);
-const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
+pub const TIMEOUT_MS: i32 = TIMEOUT.as_millis() as i32;
 /// Kafka refuses to create a topic of 10,000 in one step.
 const PARTITIONS_AT_ONCE: i32 = 5000;
 
@@ -121,8 +121,14 @@ impl Server {
 
     /// The batches of partition 0 from `offset` on: up to `max_bytes`, but at least one.
     pub fn read(&self, topic: &str, offset: Offset, max_bytes: i32) -> Result<Bytes> {
-        let partition =
-            FetchPartition::default().with_fetch_offset(offset.0).with_partition_max_bytes(max_bytes);
+        self.read_partition(topic, 0, offset, max_bytes)
+    }
+
+    pub fn read_partition(&self, topic: &str, index: i32, offset: Offset, max_bytes: i32) -> Result<Bytes> {
+        let partition = FetchPartition::default()
+            .with_partition(index)
+            .with_fetch_offset(offset.0)
+            .with_partition_max_bytes(max_bytes);
         let asked = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
         let response = self.call(&FetchRequest::default().with_topics(vec![asked]), 12)?;
         let answer = response.responses.into_iter().flat_map(|topic| topic.partitions).next();
@@ -139,6 +145,6 @@ pub fn name(topic: &str) -> TopicName {
     TopicName(topic.to_owned().into())
 }
 
-fn check(code: i16) -> Result<()> {
+pub fn check(code: i16) -> Result<()> {
     ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(code).context("the broker refused a request"))
 }

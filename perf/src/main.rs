@@ -1,11 +1,13 @@
 //! Measures shardlog beside Apache Kafka, and prints Markdown tables. `docs/benchmarking.md` gives
-//! the method. The load is always a process of its own, so any figure can be repeated by hand.
+//! the method. The load is a process of its own, so that a figure can be repeated by hand; only that of
+//! the [`coordinators`] is not.
 
 mod admin;
 mod brokers;
 mod chart;
 mod cluster;
 mod compaction;
+mod coordinators;
 mod direct;
 mod disturbed;
 mod failover;
@@ -135,6 +137,10 @@ enum Measurement {
     Retention,
     /// Five minutes of writes
     Sustained,
+    /// Commits of transactions of one record each
+    Transactions,
+    /// The time that a group of 1,000 members takes to settle
+    Group,
     /// shardlog's CPU per request with one shard and with two
     TwoShards,
     /// Four producers and a group of four on three brokers
@@ -264,6 +270,7 @@ fn run(options: &Options) -> Result<()> {
                 (setup.wants(Measurement::Direct), direct::measure),
                 (disturbed::is_wanted(&setup), disturbed::measure),
                 (setup.wants(Measurement::Sustained), sustained::measure),
+                (coordinators::is_wanted(&setup), coordinators::measure),
                 (setup.wants(Measurement::Producers), producers::measure),
                 (setup.wants(Measurement::Maintenance), maintenance::measure),
                 (setup.wants(Measurement::Compaction), compaction::measure),
