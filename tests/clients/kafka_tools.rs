@@ -1,8 +1,11 @@
 //! Apache Kafka's own command-line tools, unchanged, against shardlog.
 
-use shardlog_harness::{Batch, Broker, Codec, Finished, Record, now_ms, run};
+use serde_json::{Value, json};
+use shardlog_harness::{Batch, Broker, Codec, Finished, Record, now_ms, run, wait_for_eq, wait_until};
 
 use shardlog_harness::drivers::Client;
+
+use crate::{consumer_protocol, transactions};
 
 /// Runs a class of `org.apache.kafka.tools`. `args` is split at spaces.
 fn try_tool(class: &str, args: &str, input: &str) -> Finished {
@@ -190,7 +193,7 @@ fn log_dirs_shows_each_partitions_size() {
     connection.append(&topic, 0, &batch);
 
     let output = tool(&broker, "LogDirsCommand", "--describe --topic-list events");
-    let report: serde_json::Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+    let report: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
     let dir = &report["brokers"][0]["logDirs"][0];
     assert_eq!(dir["partitions"][0]["partition"], "events-0");
     assert_eq!(dir["partitions"][0]["size"], batch.encode().len());
@@ -212,4 +215,127 @@ fn the_console_consumer_prints_what_the_console_producer_read() {
     let print = "--formatter-property print.key=true --formatter-property print.headers=true";
     let args = format!("--topic created --from-beginning --max-messages 2 {print}");
     assert!(tool(&broker, "consumer.ConsoleConsumer", &args).ends_with(lines));
+}
+
+/// DumpLogSegments on the one file of partition 0 that has this extension.
+#[track_caller]
+fn dump_file(broker: &Broker, topic: &str, extension: &str, flag: &str) -> String {
+    let [file] = &broker.partition_files(topic, 0, extension)[..] else {
+        panic!("{topic} has not one .{extension}")
+    };
+    let dumped = try_tool("DumpLogSegments", &format!("{flag} --files {}", file.display()), "");
+    assert_eq!(dumped.stderr, "");
+    dumped.success()
+}
+
+/// The key and the value of each record that one of DumpLogSegments' decoders printed. A tombstone's is null.
+#[track_caller]
+fn decoded(dump: &str) -> Vec<(Value, Value)> {
+    let parse = |line: &str| {
+        let (key, value) = line.split_once(" key: ")?.1.split_once(" payload: ")?;
+        let value = if value == "<DELETE>" { "null" } else { value };
+        Some((serde_json::from_str(key).ok()?, serde_json::from_str(value).ok()?))
+    };
+    let records = dump.lines().filter(|line| line.starts_with("| offset: "));
+    records.map(|line| parse(line).unwrap_or_else(|| panic!("not decoded: {line}"))).collect()
+}
+
+#[test]
+fn transactions_shows_an_open_transaction_and_dump_log_segments_reads_what_is_stored() {
+    let mut broker = transactions::start_broker();
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("ledger", 1, &[]);
+    let steps = "begin 0=a commit  begin 0=b 0=c abort  begin 0=d pause commit";
+    let producer = Client::FranzGo.transact(&broker.address(), "ledger", "teller", steps).paused();
+    let open = connection.read_batches(&topic, 0).pop().unwrap();
+    let (id, epoch) = (open.producer_id, open.producer_epoch);
+    assert_eq!(epoch, 2, "under KIP-890 each transaction has an epoch of its own");
+    let node = connection.placements("ledger")[0].leader.unwrap();
+
+    let transactions = |args| tool(&broker, "TransactionsCommand", args);
+    assert_row(&transactions("list"), &format!("teller {node} {id} Ongoing"));
+    let described = transactions("describe --transactional-id teller");
+    assert_row(&described, &format!("{node} teller {id} {epoch} Ongoing 600000"));
+    assert_row(&described, "ledger-0");
+    let producers = transactions("describe-producers --topic ledger --partition 0");
+    assert_row(&producers, &format!("{id} {epoch}"));
+    assert_row(&producers, &format!("0 {} 5", open.max_timestamp));
+
+    let log = connection.topic("__transaction_state");
+    let stored = connection.end_offset(&log, 0);
+    producer.resume().finish();
+    wait_for_eq("the end of the log of states", || connection.end_offset(&log, 0), stored + 2);
+    broker.stop();
+    let index = dump_file(&broker, "ledger", "txnindex", "--deep-iteration");
+    assert_row(&index, &format!("producerId: {id} firstOffset: 2 lastOffset: 4 lastStableOffset: 5"));
+    assert_eq!(index.matches("producerId").count(), 1, "{index}");
+
+    let records = decoded(&dump_file(&broker, "__transaction_state", "log", "--transaction-log-decoder"));
+    for (key, value) in &records {
+        assert_eq!(
+            (&key["data"]["transactionalId"], &value["data"]["producerId"]),
+            (&json!("teller"), &json!(id))
+        );
+    }
+    let state = |(_, value): &(_, Value)| value["data"]["transactionStatus"].as_str().unwrap().to_owned();
+    let mut states: Vec<_> = records.iter().map(state).collect();
+    assert_eq!(states.last().unwrap(), "CompleteCommit");
+    // A transaction's completion has no record of its own if the next one is already waiting to begin.
+    states.retain(|state| !state.starts_with("Complete"));
+    assert_eq!(states.join(" "), "Empty Ongoing PrepareCommit Ongoing PrepareAbort Ongoing PrepareCommit");
+    let partitions = &records[1].1["data"]["transactionPartitions"];
+    assert_eq!(*partitions, json!([{"topic": "ledger", "partitionIds": [0]}]));
+}
+
+#[test]
+fn features_describes_the_finalized_versions() {
+    let features = tool(&Broker::start(), "FeatureCommand", "describe");
+    for (feature, level) in [("transaction.version", 2), ("group.version", 1)] {
+        let range = format!("SupportedMinVersion: 0 SupportedMaxVersion: {level}");
+        assert_row(&features, &format!("Feature: {feature} {range} FinalizedVersionLevel: {level}"));
+    }
+    let release = features.lines().find(|line| line.contains("metadata.version"));
+    assert!(release.is_some_and(|line| line.contains("FinalizedVersionLevel: 4.")), "{features}");
+}
+
+#[test]
+fn consumer_groups_configs_and_dump_log_segments_understand_a_kip_848_group() {
+    let mut broker = consumer_protocol::start_broker();
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("jobs", 2, &[]);
+    connection.append(&topic, 0, &Batch::of(["a", "b", "c"]));
+    let settings = ["client.id=clerk", "group.instance.id=desk-1"];
+    let mut member =
+        Client::Librdkafka.join_with(&broker.address(), "^jo.*", "workers", "server-uniform", &settings);
+    member.wait_for_records(3);
+    wait_until("the member to hold both partitions", || member.assigned() == [0, 1]);
+
+    let groups = |args| tool(&broker, "consumer.group.ConsumerGroupCommand", args);
+    assert_row(&groups("--list --type --state"), "workers Consumer Stable");
+    assert_row(&groups("--describe --group workers --state"), "uniform Stable 1");
+    let members = groups("--describe --group workers --members --verbose");
+    assert_row(&members, "desk-1 /127.0.0.1 clerk 2");
+    assert_eq!(members.matches("jobs:0,1").count(), 2, "the current and the target assignment:\n{members}");
+    member.leave();
+    assert_row(&groups("--describe --group workers"), "workers jobs 0 3 3 0");
+
+    let configs = |args| tool(&broker, "ConfigCommand", &format!("--group workers {args}"));
+    configs("--alter --add-config consumer.session.timeout.ms=50000");
+    let described = configs("--describe --all");
+    assert_row(&described, "consumer.session.timeout.ms=50000 sensitive=false");
+    assert_row(&described, "consumer.heartbeat.interval.ms=100 sensitive=false");
+
+    broker.stop();
+    let records = decoded(&dump_file(&broker, "__consumer_offsets", "log", "--offsets-decoder"));
+    let last = |record_type: &str, field: &str| {
+        let found = records.iter().rfind(|(key, value)| key["type"] == record_type && !value.is_null());
+        found.unwrap_or_else(|| panic!("no record of type {record_type} in {records:?}")).1["data"][field]
+            .clone()
+    };
+    // The group, a member, the target's epoch, a member's target, and what a member holds.
+    assert!(last("3", "epoch").as_i64() > Some(0));
+    assert_eq!([last("5", "clientId"), last("5", "instanceId")], ["clerk", "desk-1"]);
+    assert_eq!(last("6", "assignmentEpoch"), last("3", "epoch"));
+    assert_eq!(last("7", "topicPartitions")[0]["partitions"], json!([0, 1]));
+    assert_eq!(last("8", "memberEpoch"), -2, "a static member that is away keeps its place");
 }

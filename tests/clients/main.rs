@@ -3,9 +3,11 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 mod bench;
+mod consumer_protocol;
 mod differential;
 mod group_members;
 mod kafka_tools;
 mod offsets_topic;
 mod own_client;
 mod round_trips;
+mod transactions;

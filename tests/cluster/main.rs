@@ -3,6 +3,7 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 mod acknowledgements;
+mod applications;
 mod command;
 mod common;
 mod coordinators;

@@ -1,6 +1,8 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.time.Duration;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
@@ -17,6 +19,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.ProducerFencedException;
 import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
@@ -38,6 +41,11 @@ public final class Driver {
         switch (args[0]) {
             case "produce" -> produce(config, args[2], List.of(args).subList(3, args.length));
             case "read" -> read(config, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
+            case "read-committed" -> {
+                config.put("isolation.level", "read_committed");
+                read(config, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
+            }
+            case "transact" -> transact(config, args[2], args[3], List.of(args).subList(4, args.length));
             case "join" -> join(config, args[2], args[3], args[4], settings(args, 5));
             case "count" -> count(config, args[2], Integer.parseInt(args[3]), settings(args, 4));
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
@@ -75,14 +83,20 @@ public final class Driver {
 
     private static void join(Properties config, String topic, String group, String assignor, Properties settings) {
         config.put("group.id", group);
-        config.put("partition.assignment.strategy", "org.apache.kafka.clients.consumer." + ASSIGNORS.get(assignor));
         config.put("auto.offset.reset", "earliest");
-        config.put("heartbeat.interval.ms", "200");
-        config.put("session.timeout.ms", "45000");
+        boolean serverSide = assignor.startsWith("server-");
+        if (serverSide) {
+            config.put("group.protocol", "consumer");
+            config.put("group.remote.assignor", assignor.substring("server-".length()));
+        } else {
+            config.put("partition.assignment.strategy", "org.apache.kafka.clients.consumer." + ASSIGNORS.get(assignor));
+            config.put("heartbeat.interval.ms", "200");
+            config.put("session.timeout.ms", "45000");
+        }
         config.putAll(settings);
         untilSigterm(() -> {
             try (var consumer = consumer(config)) {
-                consumer.subscribe(List.of(topic), new AssignmentPrinter());
+                consumer.subscribe(List.of(topic), new AssignmentPrinter(serverSide ? 300 : 0));
                 while (!stopping) {
                     pollAndPrint(consumer);
                 }
@@ -111,6 +125,36 @@ public final class Driver {
                     }
                     Thread.sleep(10);
                 }
+            }
+        });
+    }
+
+    private static void transact(Properties config, String topic, String id, List<String> steps) {
+        config.put("transactional.id", id);
+        config.put("transaction.timeout.ms", "600000");
+        untilSigterm(() -> {
+            var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer());
+            producer.initTransactions();
+            try {
+                for (String step : steps) {
+                    switch (step) {
+                        case "begin" -> producer.beginTransaction();
+                        case "commit" -> producer.commitTransaction();
+                        case "abort" -> producer.abortTransaction();
+                        case "pause" -> {
+                            System.out.println("paused");
+                            while (!stopping) {
+                                Thread.sleep(10);
+                            }
+                        }
+                        default -> {
+                            String[] pair = step.split("=", 2);
+                            producer.send(new ProducerRecord<>(topic, Integer.valueOf(pair[0]), null, pair[1])).get();
+                        }
+                    }
+                }
+            } catch (ProducerFencedException e) {
+                System.out.println("fenced");
             }
         });
     }
@@ -198,6 +242,11 @@ public final class Driver {
 
     private static final class AssignmentPrinter implements ConsumerRebalanceListener {
         private final TreeSet<Integer> held = new TreeSet<>();
+        private final long releaseMillis;
+
+        AssignmentPrinter(long releaseMillis) {
+            this.releaseMillis = releaseMillis;
+        }
 
         @Override
         public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
@@ -207,11 +256,17 @@ public final class Driver {
 
         @Override
         public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+            try {
+                Thread.sleep(releaseMillis);
+            } catch (InterruptedException e) {
+                fail(e);
+            }
             partitions.forEach(p -> held.remove(p.partition()));
             printHeld();
         }
 
         private void printHeld() {
+            System.out.println("clock " + ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()));
             System.out.println(held.stream().map(p -> " " + p).reduce("assigned", String::concat));
         }
     }

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 
 import lines
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 
 def produce(bootstrap, topic, partition, codec, records):
@@ -41,6 +41,44 @@ def count(bootstrap, topic, partitions, *settings):
     producer.flush()
 
 
+def transact(bootstrap, topic, transactional_id, *steps):
+    config = {"transactional.id": transactional_id, "transaction.timeout.ms": 600_000}
+    producer = Producer({"bootstrap.servers": bootstrap} | config)
+    producer.list_topics(topic)
+    producer.init_transactions()
+    try:
+        for step in steps:
+            take_step(producer, topic, step)
+    except KafkaException as e:
+        if e.args[0].code() != KafkaError._FENCED:
+            raise
+        print("fenced")
+
+
+def take_step(producer, topic, step):
+    match step.split("=", 1):
+        case ["begin"]:
+            producer.begin_transaction()
+        case ["commit"]:
+            producer.commit_transaction()
+        case ["abort"]:
+            producer.abort_transaction()
+        case ["pause"]:
+            print("paused", flush=True)
+            while not lines.stopping.is_set():
+                time.sleep(0.01)
+        case ["offset", position]:
+            group, offset = position.split(":")
+            with closing(Consumer({"group.id": group})) as outsider:
+                offsets = [TopicPartition(topic, 0, int(offset))]
+                producer.send_offsets_to_transaction(offsets, outsider.consumer_group_metadata())
+        case [partition, value]:
+            producer.produce(topic, value, partition=int(partition), on_delivery=check)
+            producer.flush()
+        case _:
+            raise ValueError(f"unknown step {step}")
+
+
 def to_config(settings):
     return dict(setting.split("=", 1) for setting in settings)
 
@@ -50,9 +88,9 @@ def check(error, _message):
         raise KafkaException(error)
 
 
-def read(bootstrap, topic, partitions, count):
+def read(bootstrap, topic, partitions, count, *settings):
     # The library insists on a group id, though it joins no group here.
-    with consumer(bootstrap, "unused", {"enable.auto.commit": False}) as reader:
+    with consumer(bootstrap, "unused", {"enable.auto.commit": False} | to_config(settings)) as reader:
         reader.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in range(partitions)])
         while count > 0:
             count -= poll_and_print(reader)
@@ -60,16 +98,23 @@ def read(bootstrap, topic, partitions, count):
 
 def join(bootstrap, topic, group, assignor, *settings):
     assignment = lines.Assignment()
-    config = {
-        "partition.assignment.strategy": assignor,
-        "auto.offset.reset": "earliest",
-        "heartbeat.interval.ms": 200,
-    }
+    server_side = assignor.startswith("server-")
+    config = {"auto.offset.reset": "earliest"}
+    if server_side:
+        config |= {"group.protocol": "consumer", "group.remote.assignor": assignor.removeprefix("server-")}
+    else:
+        config |= {"partition.assignment.strategy": assignor, "heartbeat.interval.ms": 200}
+
+    def release(_, partitions):
+        if server_side:
+            time.sleep(0.3)
+        assignment.remove(partitions)
+
     with consumer(bootstrap, group, config | to_config(settings)) as member:
         member.subscribe(
             [topic],
             on_assign=lambda _, partitions: assignment.add(partitions),
-            on_revoke=lambda _, partitions: assignment.remove(partitions),
+            on_revoke=release,
         )
         while not lines.stopping.is_set():
             poll_and_print(member)
@@ -89,4 +134,4 @@ def poll_and_print(source):
 
 
 if __name__ == "__main__":
-    lines.main(produce, read, join, count)
+    lines.main(produce, read, join, count, transact)

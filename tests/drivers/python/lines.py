@@ -3,11 +3,12 @@
 import signal
 import sys
 import threading
+import time
 
 stopping = threading.Event()
 
 
-def main(produce, read, join, count=None):
+def main(produce, read, join, count=None, transact=None):
     command, bootstrap, topic, *rest = sys.argv[1:]
     if command == "produce":
         records = [parse(line) for line in sys.stdin.read().splitlines()]
@@ -15,6 +16,11 @@ def main(produce, read, join, count=None):
             produce(bootstrap, topic, partition, codec, records)
     elif command == "read":
         read(bootstrap, topic, *map(int, rest))
+    elif command == "read-committed" and transact:
+        read(bootstrap, topic, *map(int, rest), "isolation.level=read_committed")
+    elif command == "transact" and transact:
+        signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+        transact(bootstrap, topic, *rest)
     elif command == "join":
         signal.signal(signal.SIGTERM, lambda *_: stopping.set())
         join(bootstrap, topic, *rest)
@@ -59,4 +65,5 @@ class Assignment:
 
     def hold(self, partitions):
         self.held = partitions
+        print("clock", time.time_ns() // 1000)
         print("assigned", *sorted(partitions), flush=True)

@@ -1,10 +1,11 @@
 //! Runs the programs of `tests/drivers`, whose README gives their command line and line format.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use bytes::Bytes;
+use nix::sys::signal::Signal;
 
 use crate::{Codec, Process, Record, run, wait_to_see, wait_until};
 
@@ -40,7 +41,29 @@ impl Client {
         parse_records(&run(self.command().args(["read", bootstrap, topic]).args(numbers), "").success())
     }
 
-    /// Starts a member of `group`. `assignor` is `range`, `roundrobin` or `cooperative-sticky`.
+    /// The same under `read_committed`. Only Java, librdkafka and franz-go can.
+    pub fn read_committed(
+        self,
+        bootstrap: &str,
+        topic: &str,
+        partitions: usize,
+        count: usize,
+    ) -> Vec<Consumed> {
+        let numbers = [partitions, count].map(|number| number.to_string());
+        parse_records(
+            &run(self.command().args(["read-committed", bootstrap, topic]).args(numbers), "").success(),
+        )
+    }
+
+    /// Starts a producer with the transactional id `id`, which takes steps such as `begin 0=a pause commit`.
+    pub fn transact(self, bootstrap: &str, topic: &str, id: &str, steps: &str) -> Transactor {
+        let mut command = self.command();
+        command.args(["transact", bootstrap, topic, id]).args(steps.split_whitespace());
+        Transactor(Process::spawn(&command, "").named(format!("the {self:?} producer")))
+    }
+
+    /// Starts a member of `group`. `assignor` is `range`, `roundrobin` or `cooperative-sticky`, or for KIP-848
+    /// `server-uniform` or `server-range`.
     pub fn join(self, bootstrap: &str, topic: &str, group: &str, assignor: &str) -> Member {
         self.join_with(bootstrap, topic, group, assignor, &[])
     }
@@ -85,11 +108,6 @@ impl Client {
 
     fn command(self) -> Command {
         let sources = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("drivers");
-        let installed = |path: &str| {
-            let path = shardlog_kafka::cache_dir().unwrap().join("tests").join(path);
-            assert!(path.exists(), "{} is missing: run tests/install", path.display());
-            path
-        };
         let java = |jars: String| {
             let mut java = shardlog_kafka::tool("Driver").unwrap();
             java.env("CLASSPATH", format!("{}:{jars}", installed("java").display()));
@@ -118,6 +136,60 @@ impl Client {
             }
         }
     }
+}
+
+fn installed(path: &str) -> PathBuf {
+    let path = shardlog_kafka::cache_dir().unwrap().join("tests").join(path);
+    assert!(path.exists(), "{} is missing: run tests/install", path.display());
+    path
+}
+
+/// A command that runs a class of `tests/drivers/applications`, of Kafka Streams or of Kafka Connect.
+pub fn application(main: &str) -> Command {
+    let jars = std::fs::read_to_string(installed("applications/classpath.txt")).unwrap();
+    let mut java = shardlog_kafka::tool(main).unwrap();
+    java.env("CLASSPATH", format!("{}:{jars}", installed("applications").display()));
+    java
+}
+
+/// A running transactional producer. Dropping it kills it, and leaves its transaction open.
+pub struct Transactor(Process);
+
+impl Transactor {
+    /// Waits until it has come to its `pause`.
+    #[track_caller]
+    pub fn paused(mut self) -> Self {
+        wait_until("the producer to pause", || {
+            assert_eq!(self.0.exit_status(), None, "the producer exited");
+            self.0.stdout().contains("paused")
+        });
+        self
+    }
+
+    /// Lets it go on after its `pause`.
+    pub fn resume(mut self) -> Self {
+        self.0.signal(Signal::SIGTERM);
+        self
+    }
+
+    /// Requires that all of its steps succeed.
+    #[track_caller]
+    pub fn finish(mut self) {
+        assert!(!self.0.wait().success().contains("fenced"), "the producer was fenced");
+    }
+
+    #[track_caller]
+    pub fn expect_fenced(mut self) {
+        assert!(self.0.wait().success().contains("fenced"), "the producer was not fenced");
+    }
+}
+
+/// The partitions that a member held from a moment on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holding {
+    /// Since 1970.
+    pub from: Duration,
+    pub partitions: Vec<i32>,
 }
 
 /// A running group member. Dropping it kills it, without a commit or a goodbye.
@@ -150,6 +222,18 @@ impl Member {
     #[track_caller]
     pub fn leave(mut self) -> Vec<Consumed> {
         parse_records(&self.0.terminate().success())
+    }
+
+    /// The same, and also all that it ever held, in order. Not for KafkaJS.
+    #[track_caller]
+    pub fn leave_with_history(mut self) -> (Vec<Consumed>, Vec<Holding>) {
+        let output = self.0.terminate().success();
+        let after = |word| output.lines().filter_map(move |line| line.strip_prefix(word));
+        let history = after("clock ").zip(after("assigned")).map(|(micros, held)| Holding {
+            from: Duration::from_micros(micros.parse().unwrap()),
+            partitions: held.split_whitespace().map(|partition| partition.parse().unwrap()).collect(),
+        });
+        (parse_records(&output), history.collect())
     }
 
     /// The lines that it has finished printing.

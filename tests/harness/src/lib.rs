@@ -8,6 +8,7 @@ mod batch;
 mod broker;
 mod cluster;
 mod codec;
+mod committed;
 mod connection;
 pub mod drivers;
 mod etcd;

@@ -3,10 +3,15 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"shardlog/drivers/lines"
@@ -24,10 +29,12 @@ var assignors = map[string]kgo.GroupBalancer{
 	"range":              kgo.RangeBalancer(),
 	"roundrobin":         kgo.RoundRobinBalancer(),
 	"cooperative-sticky": kgo.CooperativeStickyBalancer(),
+	"server-range":       kgo.RangeBalancer(),
+	"server-uniform":     kgo.CooperativeStickyBalancer(),
 }
 
 func main() {
-	lines.Driver{Produce: produce, Read: read, Join: join}.Main()
+	lines.Driver{Produce: produce, Read: read, Join: join, ReadCommitted: readCommitted, Transact: transact}.Main()
 }
 
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
@@ -50,12 +57,50 @@ func produce(bootstrap, topic string, partition int32, codec string, records []l
 	lines.Check(client.ProduceSync(context.Background(), batch...).FirstErr())
 }
 
+func transact(running context.Context, bootstrap, topic, id string, steps []string) {
+	client := connect(bootstrap,
+		kgo.TransactionalID(id), kgo.TransactionTimeout(10*time.Minute), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	defer client.Close()
+	for _, step := range steps {
+		var err error
+		switch step {
+		case "begin":
+			err = client.BeginTransaction()
+		case "commit":
+			err = client.EndTransaction(context.Background(), kgo.TryCommit)
+		case "abort":
+			err = client.EndTransaction(context.Background(), kgo.TryAbort)
+		case "pause":
+			fmt.Println("paused")
+			<-running.Done()
+		default:
+			partition, value, _ := strings.Cut(step, "=")
+			record := &kgo.Record{Topic: topic, Partition: int32(lines.Must(strconv.Atoi(partition))), Value: []byte(value)}
+			err = client.ProduceSync(context.Background(), record).FirstErr()
+		}
+		if errors.Is(err, kerr.ProducerFenced) {
+			fmt.Println("fenced")
+			return
+		}
+		lines.Check(err)
+	}
+}
+
 func read(bootstrap, topic string, partitions, count int) {
+	readAt(kgo.ReadUncommitted(), bootstrap, topic, partitions, count)
+}
+
+func readCommitted(bootstrap, topic string, partitions, count int) {
+	readAt(kgo.ReadCommitted(), bootstrap, topic, partitions, count)
+}
+
+func readAt(level kgo.IsolationLevel, bootstrap, topic string, partitions, count int) {
 	starts := map[int32]kgo.Offset{}
 	for partition := range int32(partitions) {
 		starts[partition] = kgo.NewOffset().AtStart()
 	}
-	client := connect(bootstrap, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
+	client := connect(bootstrap,
+		kgo.FetchIsolationLevel(level), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
 	defer client.Close()
 	for count > 0 {
 		count -= pollAndPrint(context.Background(), client)
@@ -64,20 +109,29 @@ func read(bootstrap, topic string, partitions, count int) {
 
 func join(running context.Context, bootstrap, topic, group, assignor string) {
 	var held []int32
-	client := connect(bootstrap,
+	serverSide := strings.HasPrefix(assignor, "server-")
+	options := []kgo.Opt{
 		kgo.ConsumerGroup(group),
 		kgo.ConsumeTopics(topic),
 		kgo.Balancers(assignors[assignor]),
-		kgo.HeartbeatInterval(200*time.Millisecond),
+		kgo.HeartbeatInterval(200 * time.Millisecond),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 			held = append(held, added[topic]...)
 			lines.PrintAssigned(held)
 		}),
 		kgo.OnPartitionsRevoked(func(_ context.Context, client *kgo.Client, revoked map[string][]int32) {
+			if serverSide && len(revoked) > 0 {
+				time.Sleep(300 * time.Millisecond)
+			}
 			lines.Check(client.CommitUncommittedOffsets(context.Background()))
 			held = slices.DeleteFunc(held, func(p int32) bool { return slices.Contains(revoked[topic], p) })
 			lines.PrintAssigned(held)
-		}))
+		}),
+	}
+	if serverSide {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	client := connect(bootstrap, options...)
 	defer client.Close()
 	for running.Err() == nil {
 		pollAndPrint(running, client)

@@ -33,6 +33,9 @@ type Driver struct {
 	Produce func(bootstrap, topic string, partition int32, codec string, records []Record)
 	Read    func(bootstrap, topic string, partitions, count int)
 	Join    func(running context.Context, bootstrap, topic, group, assignor string)
+
+	ReadCommitted func(bootstrap, topic string, partitions, count int)
+	Transact      func(running context.Context, bootstrap, topic, id string, steps []string)
 }
 
 // Main runs the command that the arguments name.
@@ -49,6 +52,12 @@ func (d Driver) Main() {
 		}
 	case command == "read" && d.Read != nil:
 		d.Read(bootstrap, topic, Must(strconv.Atoi(rest[0])), Must(strconv.Atoi(rest[1])))
+	case command == "read-committed" && d.ReadCommitted != nil:
+		d.ReadCommitted(bootstrap, topic, Must(strconv.Atoi(rest[0])), Must(strconv.Atoi(rest[1])))
+	case command == "transact" && d.Transact != nil:
+		running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+		defer stop()
+		d.Transact(running, bootstrap, topic, rest[0], rest[1:])
 	case command == "join":
 		running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		defer stop()
@@ -82,6 +91,7 @@ func (r Record) Print(partition int32, offset int64) {
 
 // PrintAssigned prints the partitions that a member holds.
 func PrintAssigned(partitions []int32) {
+	fmt.Println("clock", time.Now().UnixMicro())
 	words := []any{"assigned"}
 	for _, partition := range slices.Sorted(slices.Values(partitions)) {
 		words = append(words, partition)
