@@ -29,7 +29,9 @@ pub fn blur(api: ApiKey, reply: &mut Tree) {
         }
         // Kafka leaves out some of the topics of which no partition was asked for.
         let is_bare = |topic: &Tree| {
-            let partitions = topic.child("partitions").or(topic.child("partition_responses"));
+            let partitions = ["partitions", "partition_responses", "results_by_partition"]
+                .iter()
+                .find_map(|name| topic.child(name));
             partitions.is_some_and(|all| all.children.is_empty()) && topic.child("error_code").is_none()
         };
         node.children.retain(|child| !is_bare(child));

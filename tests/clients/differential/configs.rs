@@ -1,4 +1,4 @@
-//! Steps that read and change the configs of topics and brokers.
+//! Steps that read and change the configs of topics, brokers and groups.
 
 use shardlog_harness::messages::describe_configs_request::DescribeConfigsResource;
 use shardlog_harness::messages::{
@@ -7,12 +7,14 @@ use shardlog_harness::messages::{
 };
 use shardlog_harness::{Connection, text, wait_until};
 
+use super::groups::{GROUPS, group_id};
 use super::side::{MARKER_TOPIC, Side};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 /// Log4j's levels, which shardlog does not have.
 const BROKER_LOGGER: i8 = 8;
+const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
@@ -20,6 +22,8 @@ const DELETE: i8 = 1;
 pub type Entry = (&'static str, Option<&'static str>);
 /// Keys, each with a good value and then others.
 type Choices = &'static [(&'static str, &'static [&'static str])];
+/// A resource's type, its name, and the keys that suit it.
+type Resource = (i8, String, Choices);
 
 const TOPIC_KEYS: Choices = &[
     (
@@ -52,6 +56,12 @@ const BROKER_KEYS: Choices = &[
     ("auto.create.topics.enable", &["false"]),
 ];
 
+const GROUP_KEYS: Choices = &[
+    ("consumer.session.timeout.ms", &["50000", "45000", "60000", "44999", "60001", "0", "long"]),
+    ("consumer.heartbeat.interval.ms", &["6000", "5000", "15000", "4999", "15001", "-1", ""]),
+    ("no.such.key", &["1"]),
+];
+
 fn entry(side: &mut Side, choices: Choices) -> Entry {
     let (key, values) = side.pick(choices);
     let value = if side.rng.bool() { values[0] } else { side.pick(values) };
@@ -62,8 +72,11 @@ pub fn topic_entry(side: &mut Side) -> Entry {
     entry(side, TOPIC_KEYS)
 }
 
-/// A resource's type, its name, and the keys that suit it.
-fn resource(side: &mut Side) -> (i8, String, Choices) {
+fn group(side: &mut Side) -> Resource {
+    (GROUP, group_id(side).to_string(), GROUP_KEYS)
+}
+
+fn resource(side: &mut Side) -> Resource {
     match side.rng.u8(..20) {
         0 => (side.pick(&[0, 3, 99]), "alpha".into(), TOPIC_KEYS),
         1..6 => (BROKER, side.pick(&["", "", "1", "1", "1", "2", "one"]).into(), BROKER_KEYS),
@@ -72,17 +85,28 @@ fn resource(side: &mut Side) -> (i8, String, Choices) {
 }
 
 /// Kafka may never answer a request that names a resource twice.
-fn resources_to_alter(side: &mut Side) -> Vec<(i8, String, Choices)> {
+fn resources_to_alter(side: &mut Side, resource: fn(&mut Side) -> Resource) -> Vec<Resource> {
     side.distinct(resource)
 }
 
+pub fn group_configs(side: &mut Side) {
+    side.pick(&[describe, describe, alter, alter_incrementally, alter_incrementally])(side, group);
+    if side.one_in(3) {
+        side.compare(1, &ListConfigResourcesRequest::default().with_resource_types(vec![GROUP]));
+    }
+}
+
 pub fn describe_configs(side: &mut Side) {
+    describe(side, resource);
+}
+
+fn describe(side: &mut Side, resource: fn(&mut Side) -> Resource) {
     let version = side.version::<DescribeConfigsRequest>();
     let mut resources = side.some(|side| {
         let (kind, name, choices) = resource(side);
-        // A broker has keys of its own, so only a topic is asked for all.
-        let keys =
-            (kind == BROKER || side.one_in(3)).then(|| (0..3).map(|_| text(side.pick(choices).0)).collect());
+        // A broker and a group have other keys in Kafka, so only a topic is asked for all.
+        let keys = ([BROKER, GROUP].contains(&kind) || side.one_in(3))
+            .then(|| (0..3).map(|_| text(side.pick(choices).0)).collect());
         DescribeConfigsResource::default()
             .with_resource_type(kind)
             .with_resource_name(text(&name))
@@ -90,7 +114,7 @@ pub fn describe_configs(side: &mut Side) {
     });
     if resources.len() > 1 {
         // For an unknown type, Kafka fails the whole request.
-        resources.retain(|resource| [TOPIC, BROKER].contains(&resource.resource_type));
+        resources.retain(|resource| [TOPIC, BROKER, GROUP].contains(&resource.resource_type));
     }
     let request = DescribeConfigsRequest::default()
         .with_resources(resources)
@@ -100,11 +124,15 @@ pub fn describe_configs(side: &mut Side) {
 }
 
 pub fn alter_configs(side: &mut Side) {
+    alter(side, resource);
+}
+
+fn alter(side: &mut Side, resource: fn(&mut Side) -> Resource) {
     let version = side.version::<AlterConfigsRequest>();
     let config = |key, value: Option<&str>| {
         replace::AlterableConfig::default().with_name(text(key)).with_value(value.map(text))
     };
-    let resources = resources_to_alter(side).into_iter().map(|(kind, name, choices)| {
+    let resources = resources_to_alter(side, resource).into_iter().map(|(kind, name, choices)| {
         let configs = side.some(|side| {
             let (key, value) = entry(side, choices);
             config(key, value)
@@ -132,9 +160,15 @@ fn change(kind: i8, name: &str, operations: Vec<(i8, Entry)>) -> incremental::Al
 }
 
 pub fn incremental_alter_configs(side: &mut Side) {
+    alter_incrementally(side, resource);
+}
+
+fn alter_incrementally(side: &mut Side, resource: fn(&mut Side) -> Resource) {
     let version = side.version::<IncrementalAlterConfigsRequest>();
-    let resources = resources_to_alter(side).into_iter().map(|(kind, name, choices)| {
+    let resources = resources_to_alter(side, resource).into_iter().map(|(kind, name, choices)| {
         let operations = side.some(|side| match side.rng.u8(..10) {
+            // On a nameless group these would be a second fault, and the brokers name different ones.
+            0 | 1 if kind == GROUP && name.is_empty() => (SET, entry(side, choices)),
             // Append or subtract, mostly on the key that is a list.
             0 => (side.rng.i8(2..4), entry(side, choices)),
             1 => (side.rng.i8(2..4), entry(side, &TOPIC_KEYS[..1])),
@@ -170,6 +204,13 @@ pub fn reset_broker(side: &mut Side) {
     for key in keys {
         side.connection.call(&IncrementalAlterConfigsRequest::default().with_resources(resources(key)));
     }
+}
+
+/// Removes what the steps may have set on groups.
+pub fn reset_groups(side: &mut Side) {
+    let deletions = || GROUP_KEYS[..2].iter().map(|(key, _)| (DELETE, (*key, None))).collect();
+    let resources = GROUPS.map(|group| change(GROUP, group, deletions()));
+    side.connection.call(&IncrementalAlterConfigsRequest::default().with_resources(resources.into()));
 }
 
 /// Waits until Kafka's broker has applied all that its controller has acknowledged.

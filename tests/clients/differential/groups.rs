@@ -16,7 +16,7 @@ use shardlog_harness::{Connection, Pending, ResponseError, error, text, wait_unt
 use super::offsets;
 use super::side::Side;
 
-const GROUPS: [&str; 3] = ["readers", "writers", "grüppe/1"];
+pub const GROUPS: [&str; 3] = ["readers", "writers", "grüppe/1"];
 /// Longer than any sequence takes.
 const LONG_MS: i32 = 600_000;
 

@@ -2,19 +2,23 @@
 //! must be equal, but for what [`allowed`] lists.
 //!
 //! A step is a function that draws a request from its [`Side`]'s random numbers and sends it. Each step runs
-//! once per broker, with the same numbers. To cover a new API, write a step and add it to [`STEPS`].
+//! once per broker, with the same numbers. To cover a new API, write a step and add it to one of the [`THEMES`].
 
 mod allowed;
 mod configs;
+mod consumers;
+mod features;
 mod groups;
 mod offsets;
 mod records;
 mod replicas;
 mod side;
 mod topics;
+mod transactions;
 mod tree;
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use shardlog_harness::messages::update_features_request::FeatureUpdateKey;
 use shardlog_harness::messages::{ApiKey, UpdateFeaturesRequest};
@@ -25,8 +29,30 @@ use side::{Exchange, Side};
 
 type Step = fn(&mut Side);
 
-/// Each step, with its weight.
-const STEPS: &[(usize, Step)] = &[
+/// A kind of sequence.
+struct Theme {
+    name: &'static str,
+    /// Runs before each sequence.
+    prepare: Step,
+    /// Each step, with its weight.
+    steps: &'static [(usize, Step)],
+    length: usize,
+    seeds: &'static str,
+}
+
+const THEMES: [Theme; 3] = [
+    Theme { name: "general", prepare: |_| {}, steps: GENERAL, length: 200, seeds: "0..24" },
+    Theme {
+        name: "transactions",
+        prepare: transactions::start_producers,
+        steps: TRANSACTIONS,
+        length: 100,
+        seeds: "0..24",
+    },
+    Theme { name: "consumers", prepare: consumers::prepare, steps: CONSUMERS, length: 60, seeds: "0..16" },
+];
+
+const GENERAL: &[(usize, Step)] = &[
     (1, topics::api_versions),
     (1, topics::describe_cluster),
     (3, topics::metadata),
@@ -64,6 +90,55 @@ const STEPS: &[(usize, Step)] = &[
     (1, offsets::offset_delete),
 ];
 
+const TRANSACTIONS: &[(usize, Step)] = &[
+    (2, transactions::find_coordinator),
+    (7, transactions::init_producer_id),
+    (6, transactions::add_partitions),
+    (2, transactions::add_offsets),
+    (24, transactions::produce),
+    (9, transactions::commit_offsets),
+    (14, transactions::end),
+    (2, transactions::write_markers),
+    (10, transactions::fetch),
+    (4, transactions::list_offsets),
+    (3, transactions::list_transactions),
+    (4, transactions::describe_transactions),
+    (4, transactions::describe_producers),
+    (2, records::produce),
+    (2, groups::join_group),
+    (1, groups::sync_group),
+    (1, groups::list_groups),
+    (1, groups::delete_groups),
+    (2, offsets::offset_commit),
+    (8, offsets::offset_fetch),
+    (1, offsets::offset_delete),
+    (1, topics::metadata),
+    (3, features::update_features),
+    (2, replicas::alter_replica_log_dirs),
+];
+
+const CONSUMERS: &[(usize, Step)] = &[
+    (30, consumers::heartbeat),
+    (8, consumers::describe),
+    (1, consumers::hand_over),
+    (1, consumers::subscribe_by_pattern),
+    (1, consumers::change_over),
+    (5, consumers::offset_commit),
+    (3, consumers::transactional_commit),
+    (4, consumers::offset_fetch),
+    (2, consumers::leave_group),
+    (2, transactions::end),
+    (4, configs::group_configs),
+    (1, groups::heartbeat),
+    (1, groups::describe_groups),
+    (2, groups::list_groups),
+    (1, groups::delete_groups),
+    (2, offsets::offset_delete),
+    (1, topics::auto_create),
+    (1, topics::create_partitions),
+    (1, topics::delete_topics),
+];
+
 /// Versions that Kafka 4 no longer serves. shardlog advertises Produce's for librdkafka's sake and refuses
 /// them too; the others it serves for old clients.
 const DROPPED_BY_KAFKA: &[(ApiKey, i16)] = &[
@@ -74,23 +149,27 @@ const DROPPED_BY_KAFKA: &[(ApiKey, i16)] = &[
     (ApiKey::DescribeConfigs, 0),
 ];
 
-const STEPS_PER_SEQUENCE: usize = 200;
-const SEEDS: &str = "0..24";
-
 /// For both brokers. Background work is put off, since it would run at different moments.
 const SETTINGS: &[(&str, &str)] = &[
     ("node.id", "1"),
     ("group.initial.rebalance.delay.ms", "0"),
     ("offsets.topic.num.partitions", "3"),
     ("offsets.topic.replication.factor", "1"),
+    ("transaction.state.log.num.partitions", "3"),
+    ("transaction.state.log.replication.factor", "1"),
+    ("transaction.state.log.min.isr", "1"),
     ("log.initial.task.delay.ms", "86400000"),
     // A long backoff would not do: Kafka starts its cleaner afresh when `message.max.bytes` changes.
     ("log.cleaner.enable", "false"),
 ];
 
 fn start_kafka() -> Kafka {
-    let no_lingering =
-        [("controller.quorum.append.linger.ms", "0"), ("group.coordinator.append.linger.ms", "0")];
+    let no_lingering = [
+        ("controller.quorum.append.linger.ms", "0"),
+        ("group.coordinator.append.linger.ms", "0"),
+        ("group.consumer.assignment.interval.ms", "0"),
+        ("group.consumer.assignor.offload.enable", "false"),
+    ];
     let settings = SETTINGS.iter().chain(&no_lingering);
     let kafka =
         settings.fold(Kafka::builder(), |kafka, (key, value)| kafka.property(key, value)).start().unwrap();
@@ -106,17 +185,29 @@ fn start_kafka() -> Kafka {
 
 #[test]
 fn shardlog_answers_as_kafka_does() {
-    let chosen = std::env::var("SHARDLOG_TEST_SEEDS").ok();
-    let (first, end) = chosen.as_deref().unwrap_or(SEEDS).split_once("..").expect("seeds are like 7..8");
+    let [chosen_theme, chosen_seeds] =
+        ["SHARDLOG_TEST_THEME", "SHARDLOG_TEST_SEEDS"].map(|name| std::env::var(name).ok());
+    let themes =
+        Vec::from_iter(THEMES.iter().filter(|it| chosen_theme.as_ref().is_none_or(|name| name == it.name)));
+    assert!(!themes.is_empty(), "the themes are {:?}", THEMES.map(|theme| theme.name));
     let (kafka, broker) = (start_kafka(), Broker::start_with(SETTINGS));
     let mut sides = Side::pair(&kafka.address(), &broker.address());
 
-    let mut covered = BTreeSet::new();
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let failed = seeds.filter(|seed| !sequence_matches(&mut sides, *seed, &mut covered)).collect::<Vec<_>>();
-    assert!(failed.is_empty(), "seeds {failed:?} differ; to run seed 7 alone, set SHARDLOG_TEST_SEEDS=7..8");
+    let (mut covered, mut failed) = (BTreeSet::new(), Vec::new());
+    for theme in themes {
+        let (first, end) =
+            chosen_seeds.as_deref().unwrap_or(theme.seeds).split_once("..").expect("seeds are like 7..8");
+        let (seeds, started) = (first.parse().unwrap()..end.parse().unwrap(), Instant::now());
+        let differing = seeds.filter(|seed| !sequence_matches(&mut sides, theme, *seed, &mut covered));
+        failed.extend(differing.map(|seed| (theme.name, seed)));
+        println!("the theme {} took {:.1?}", theme.name, started.elapsed());
+    }
+    assert!(
+        failed.is_empty(),
+        "{failed:?} differ; to run one alone, set SHARDLOG_TEST_THEME=general SHARDLOG_TEST_SEEDS=7..8"
+    );
 
-    if chosen.is_none() {
+    if chosen_theme.is_none() && chosen_seeds.is_none() {
         let advertised = broker.connect().advertised().clone().into_iter();
         let mut missed: Vec<_> =
             advertised.flat_map(|(api, versions)| versions.map(move |v| (api, v))).collect();
@@ -126,12 +217,20 @@ fn shardlog_answers_as_kafka_does() {
     }
 }
 
-/// Runs one sequence, and prints its first difference.
-fn sequence_matches(sides: &mut [Side; 2], seed: u64, covered: &mut BTreeSet<(i16, i16)>) -> bool {
-    sides.iter_mut().for_each(|side| side.reset(seed));
-    let weighted: Vec<_> = STEPS.iter().flat_map(|(weight, step)| vec![*step; *weight]).collect();
-    let mut history = Vec::new();
-    for number in 0..STEPS_PER_SEQUENCE {
+/// Runs one sequence, and prints its differences, up to the first after which the brokers may have parted ways.
+fn sequence_matches(
+    sides: &mut [Side; 2],
+    theme: &Theme,
+    seed: u64,
+    covered: &mut BTreeSet<(i16, i16)>,
+) -> bool {
+    for side in sides.iter_mut() {
+        side.reset(seed);
+        (theme.prepare)(side);
+    }
+    let weighted: Vec<_> = theme.steps.iter().flat_map(|(weight, step)| vec![*step; *weight]).collect();
+    let (mut history, mut matches) = (Vec::new(), true);
+    for number in 0..theme.length {
         let [kafka, shardlog] = sides.each_mut().map(|side| {
             side.pick(&weighted)(side);
             side.take_exchanges()
@@ -139,28 +238,37 @@ fn sequence_matches(sides: &mut [Side; 2], seed: u64, covered: &mut BTreeSet<(i1
         for (kafka, shardlog) in kafka.iter().zip(&shardlog) {
             covered.insert((kafka.api as i16, kafka.version));
             if let Some(difference) = kafka.reply.difference(&shardlog.reply) {
-                report(&format!("seed {seed}, step {number}: {difference}"), &history, kafka, shardlog);
-                return false;
+                let sequence = format!("{}-{seed}", theme.name);
+                report(&sequence, &format!("step {number}: {difference}"), &history, kafka, shardlog);
+                matches = false;
+                if !only_reads(kafka.api) {
+                    return false;
+                }
             }
             history.push(format!("{}\n    -> {}", kafka.request, kafka.reply));
         }
         assert_eq!(
             kafka.len(),
             shardlog.len(),
-            "seed {seed}, step {number}: the brokers were asked different things"
+            "{}-{seed}, step {number}: the brokers were asked different things",
+            theme.name
         );
     }
-    true
+    matches
 }
 
-fn report(summary: &str, history: &[String], kafka: &Exchange, shardlog: &Exchange) {
-    let file = format!(
-        "{}/differential-{}.txt",
-        env!("CARGO_TARGET_TMPDIR"),
-        summary.split([' ', ',']).nth(1).unwrap()
-    );
+/// Whether the brokers are still in the same state after answering differently.
+fn only_reads(api: ApiKey) -> bool {
+    let name = format!("{api:?}");
+    ["Describe", "List", "Find", "OffsetFetch", "UpdateFeatures", "AlterReplicaLogDirs"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
+fn report(sequence: &str, summary: &str, history: &[String], kafka: &Exchange, shardlog: &Exchange) {
+    let file = format!("{}/differential-{sequence}.txt", env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(&file, history.join("\n")).unwrap();
-    println!("DIFFERENCE in {:?} v{}, {summary}", kafka.api, kafka.version);
+    println!("DIFFERENCE in {:?} v{}, {sequence}, {summary}", kafka.api, kafka.version);
     println!("  request:  {:.2000}", kafka.request);
     println!("  Kafka:    {:.2000}", kafka.reply.to_string());
     println!("  shardlog: {:.2000}", shardlog.reply.to_string());

@@ -17,6 +17,10 @@ use super::side::Side;
 
 pub fn offset_commit(side: &mut Side) {
     let version = side.version::<OffsetCommitRequest>();
+    commit_as(side, version, sender);
+}
+
+pub fn commit_as(side: &mut Side, version: i16, sender: fn(&mut Side, bool) -> Sender) {
     let Sender { group, member, instance, generation } = sender(side, version >= 7);
     let mut request = OffsetCommitRequest::default()
         .with_group_id(group)

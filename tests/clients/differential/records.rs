@@ -17,7 +17,7 @@ use shardlog_harness::{Batch, Codec, Record, Topic, text};
 use super::side::{OFFSETS_TOPIC, Side};
 
 /// Records are stamped a little after this.
-const PAST_MS: i64 = 1_700_000_000_000;
+pub const PAST_MS: i64 = 1_700_000_000_000;
 const YEAR_2100_MS: i64 = 4_102_444_800_000;
 
 #[derive(Default)]
@@ -133,12 +133,12 @@ pub fn produce(side: &mut Side) {
 }
 
 /// One value for any time that came from a broker's clock.
-fn blur_clock(time: i64) -> i64 {
+pub fn blur_clock(time: i64) -> i64 {
     if (PAST_MS + 1_000..YEAR_2100_MS).contains(&time) { PAST_MS + 1_000 } else { time }
 }
 
 /// Kafka answers a retry with the batch's timestamp, even where that is the producer's own.
-fn append_time(time: i64) -> i64 {
+pub fn append_time(time: i64) -> i64 {
     if blur_clock(time) == time { -1 } else { blur_clock(time) }
 }
 
@@ -167,12 +167,15 @@ fn fetch_request(side: &mut Side) -> FetchRequest {
 }
 
 /// Spells out the whole batches, since two compressors need not agree on bytes.
-fn readable(mut reply: FetchResponse) -> FetchResponse {
+pub fn readable(side: &Side, mut reply: FetchResponse) -> FetchResponse {
     for partition in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-        partition.aborted_transactions.get_or_insert_default();
+        let aborted = partition.aborted_transactions.get_or_insert_default();
         partition.records = partition.records.take().map(|bytes| {
             let mut batches = Batch::decode_all(&bytes);
+            // Kafka also lists transactions that begin after these batches.
+            aborted.retain(|it| batches.last().is_some_and(|last| it.first_offset < last.end_offset()));
             for batch in &mut batches {
+                batch.producer_id = side.transactions.stand_in(batch.producer_id);
                 let times = batch.records.iter_mut().map(|record| &mut record.timestamp);
                 let times = times.chain([&mut batch.base_timestamp, &mut batch.max_timestamp]);
                 times.for_each(|time| *time = blur_clock(*time));
@@ -197,7 +200,7 @@ pub fn fetch(side: &mut Side) {
             partition.last_fetched_epoch = side.rng.i32(0..2);
         }
     }
-    side.compare_as(version, &request, |_, reply| readable(reply));
+    side.compare_as(version, &request, |side, reply| readable(side, reply));
 }
 
 pub fn fetch_in_session(side: &mut Side) {
@@ -227,7 +230,7 @@ pub fn fetch_in_session(side: &mut Side) {
         if reply.session_id != 0 {
             side.records.session = Some((reply.session_id, request.session_epoch + 1, version));
         }
-        readable(reply)
+        readable(side, reply)
     });
 }
 

@@ -1,8 +1,11 @@
-//! Steps that reassign partitions, elect leaders and unregister brokers. With one broker nothing can move, so
+//! Steps that move replicas, elect leaders and unregister brokers. With one broker nothing can move, so
 //! these compare the refusals, and the replies to what changes nothing.
 
 use shardlog_harness::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
+};
+use shardlog_harness::messages::alter_replica_log_dirs_request::{
+    AlterReplicaLogDir, AlterReplicaLogDirTopic,
 };
 use shardlog_harness::messages::elect_leaders_request::TopicPartitions;
 use shardlog_harness::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
@@ -56,4 +59,16 @@ pub fn unregister_broker(side: &mut Side) {
     let request =
         UnregisterBrokerRequest::default().with_broker_id(BrokerId(side.pick(&[0, 2, -1, i32::MAX])));
     side.compare(version, &request);
+}
+
+/// To the one directory that the broker has, or to one that it has not.
+pub fn alter_replica_log_dirs(side: &mut Side) {
+    let version = side.version::<AlterReplicaLogDirsRequest>();
+    let own = side.connection.call(&DescribeLogDirsRequest::default()).results.remove(0).log_dir;
+    let path = side.pick(&[own.as_str(), own.as_str(), "/no/such/directory", "relative", ""]);
+    let topics = side.partitions().into_iter().map(|(topic, indexes)| {
+        AlterReplicaLogDirTopic::default().with_name(text(&topic.name)).with_partitions(indexes)
+    });
+    let dir = AlterReplicaLogDir::default().with_path(text(path)).with_topics(topics.collect());
+    side.compare(version, &AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]));
 }

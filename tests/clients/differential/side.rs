@@ -11,11 +11,12 @@ use shardlog_harness::{Connection, Pending, Topic};
 use uuid::Uuid;
 
 use super::tree::Tree;
-use super::{allowed, configs, groups, records};
+use super::{allowed, configs, consumers, groups, records, transactions};
 
 /// The topics that steps work on. The last two collide in metric names, so only one may exist.
 const TOPICS: [&str; 5] = ["alpha", "beta", "gamma", "a.b", "a_b"];
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// Belongs to [`configs::wait_for_metadata`].
 pub const MARKER_TOPIC: &str = "marker";
 
@@ -31,6 +32,7 @@ pub struct Side {
     pub connection: Connection,
     pub groups: groups::Groups,
     pub records: records::State,
+    pub transactions: transactions::State,
     /// The topics that exist, with their ids and partition counts.
     pub topics: BTreeMap<String, (Uuid, i32)>,
     address: String,
@@ -57,6 +59,7 @@ impl Side {
                 connection: Connection::open(address),
                 groups: groups::Groups::default(),
                 records: records::State::default(),
+                transactions: transactions::State::default(),
                 topics: BTreeMap::new(),
                 address: address.into(),
                 is_kafka: address == kafka,
@@ -75,11 +78,14 @@ impl Side {
     /// Undoes the last sequence, and leaves two empty topics.
     pub fn reset(&mut self, seed: u64) {
         self.seed = seed;
+        transactions::abort_all(self);
+        consumers::delete_all(self);
         groups::delete_all(self);
+        configs::reset_groups(self);
         configs::reset_broker(self);
         self.settle();
         for name in std::mem::take(&mut self.topics).into_keys() {
-            if name != OFFSETS_TOPIC && name != MARKER_TOPIC {
+            if ![OFFSETS_TOPIC, TRANSACTIONS_TOPIC, MARKER_TOPIC].contains(&&*name) {
                 self.connection.delete_topic(&name);
             }
         }
@@ -222,6 +228,9 @@ impl Side {
         let api = ApiKey::try_from(R::KEY).unwrap();
         let [request, mut reply] = [Tree::of(request), Tree::of(reply)].map(|mut tree| {
             tree.edit(&mut |node| {
+                if let ("producer_id", Ok(id)) = (&*node.field, node.value.parse()) {
+                    node.value = self.transactions.stand_in(id).to_string();
+                }
                 for (rank, id) in self.aliases.iter().enumerate() {
                     if node.value.contains(id) {
                         node.value = node.value.replace(id, &format!("<id {rank}>"));
