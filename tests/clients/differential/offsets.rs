@@ -9,7 +9,9 @@ use shardlog_harness::messages::offset_delete_request::{
 use shardlog_harness::messages::offset_fetch_request::{
     OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
-use shardlog_harness::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest};
+use shardlog_harness::messages::{
+    GroupId, ListGroupsRequest, OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
+};
 use shardlog_harness::text;
 
 use super::groups::{Sender, group_id, sender};
@@ -28,7 +30,7 @@ pub fn commit_as(side: &mut Side, version: i16, sender: fn(&mut Side, bool) -> S
         .with_group_instance_id(instance)
         .with_generation_id_or_member_epoch(generation)
         .with_retention_time_ms(side.usually(-1, &[86_400_000]));
-    let (longest, too_long) = ("m".repeat(4_096), "m".repeat(4_097));
+    let (longest, too_long) = ("m".repeat(4_096), long_metadata(side, &request.group_id));
     for (topic, partitions) in side.partitions() {
         let commits = partitions.into_iter().map(|partition| {
             let metadata = side.usually(Some(""), &[None, Some("note"), Some(&longest), Some(&too_long)]);
@@ -42,6 +44,12 @@ pub fn commit_as(side: &mut Side, version: i16, sender: fn(&mut Side, bool) -> S
         request.topics.push(topic.with_partitions(commits.collect()));
     }
     side.compare(version, &request);
+}
+
+/// Too long, unless the group is new: Kafka would create it even if it refuses every offset.
+pub fn long_metadata(side: &mut Side, group: &GroupId) -> String {
+    let listed = side.connection.call(&ListGroupsRequest::default()).groups;
+    "m".repeat(if listed.iter().any(|it| it.group_id == *group) { 4_097 } else { 4_096 })
 }
 
 pub fn offset_fetch(side: &mut Side) {

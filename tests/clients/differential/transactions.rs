@@ -19,6 +19,7 @@ use shardlog_harness::request::{self, LATEST, TIMEOUT_MS};
 use shardlog_harness::{Batch, Record, ResponseError, Topic, error, text, wait_for, wait_to_see, wait_until};
 
 use super::groups::{self, Sender};
+use super::offsets;
 use super::records::{self, PAST_MS};
 use super::side::Side;
 
@@ -248,8 +249,12 @@ fn batch(side: &mut Side, producer: &Producer, topic: &Topic, partition: i32) ->
     let last = side.transactions.last_batches.get(&(producer.id.0, topic.name.clone(), partition));
     let last = last.filter(|last| last.producer_epoch == producer.epoch).cloned();
     let next = last.as_ref().map_or(0, |last| last.base_sequence + last.record_count);
+    let is_ahead =
+        side.transactions.producers.iter().any(|it| it.id == producer.id && it.epoch < producer.epoch);
     let sequence = match (side.rng.u8(..16), last) {
         (0, Some(last)) => return last,
+        // Kafka would go on to refuse the true producer's sequences above this one.
+        _ if is_ahead => 1_000_000,
         (1, _) => next + 1,
         _ => next,
     };
@@ -258,7 +263,7 @@ fn batch(side: &mut Side, producer: &Producer, topic: &Topic, partition: i32) ->
     let records =
         (0..side.rng.u8(1..3)).map(|_| Record::keyed("k", Some("v")).at(PAST_MS + side.rng.i64(0..30)));
     let batch = Batch { flags: Batch::TRANSACTIONAL, ..Batch::new(records) };
-    batch.idempotent(producer.id.0, producer.epoch, if is_empty { 0 } else { sequence })
+    batch.idempotent(producer.id.0, producer.epoch, if is_empty && !is_ahead { 0 } else { sequence })
 }
 
 pub fn produce(side: &mut Side) {
@@ -327,10 +332,7 @@ pub fn commit_offsets_as(side: &mut Side, sender: fn(&mut Side, bool) -> Sender)
         (request.member_id, request.group_instance_id, request.generation_id) =
             (member, instance, generation);
     }
-    // Kafka would create the group even if it refuses every offset.
-    let listed = side.connection.call(&ListGroupsRequest::default()).groups;
-    let exists = listed.iter().any(|it| it.group_id == request.group_id);
-    let long = "m".repeat(if exists { 4_097 } else { 4_096 });
+    let long = offsets::long_metadata(side, &request.group_id);
     for (topic, partitions) in targets(side) {
         let commits = partitions.into_iter().map(|partition| {
             TxnOffsetCommitRequestPartition::default()
@@ -379,7 +381,7 @@ pub fn write_markers(side: &mut Side) {
     });
     let marker = WritableTxnMarker::default()
         .with_topics(topics.collect())
-        .with_producer_id(side.usually(producer.id, &[ProducerId(STRANGER)]))
+        .with_producer_id(side.usually(producer.id, &[ProducerId(STRANGER - 1)]))
         .with_producer_epoch((producer.epoch - side.pick(&[0, 0, 1])).max(0))
         .with_coordinator_epoch(side.pick(&[0, 0, -1]))
         .with_transaction_result(side.one_in(4));
