@@ -244,6 +244,13 @@ pub fn add_offsets(side: &mut Side) {
     add_group(side, &producer, group);
 }
 
+fn is_open_in(side: &mut Side, producer: &Producer, topic: &Topic, partition: i32) -> bool {
+    let topic = TopicRequest::default().with_name(text(&topic.name)).with_partition_indexes(vec![partition]);
+    let reply = side.connection.call(&DescribeProducersRequest::default().with_topics(vec![topic]));
+    let producers = &reply.topics[0].partitions[0].active_producers;
+    producers.iter().any(|it| it.producer_id == producer.id && it.current_txn_start_offset >= 0)
+}
+
 /// The producer's next batch, or a retry, or one after a gap.
 fn batch(side: &mut Side, producer: &Producer, topic: &Topic, partition: i32) -> Batch {
     let last = side.transactions.last_batches.get(&(producer.id.0, topic.name.clone(), partition));
@@ -252,7 +259,8 @@ fn batch(side: &mut Side, producer: &Producer, topic: &Topic, partition: i32) ->
     let is_ahead =
         side.transactions.producers.iter().any(|it| it.id == producer.id && it.epoch < producer.epoch);
     let sequence = match (side.rng.u8(..16), last) {
-        (0, Some(last)) => return last,
+        // After a retry from an earlier transaction, Kafka would refuse the producer's next batch.
+        (0, Some(last)) if is_open_in(side, producer, topic, partition) => return last,
         // Kafka would go on to refuse the true producer's sequences above this one.
         _ if is_ahead => 1_000_000,
         (1, _) => next + 1,
