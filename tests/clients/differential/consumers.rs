@@ -390,8 +390,8 @@ fn sender(side: &mut Side, may_be_static: bool) -> Sender {
 }
 
 pub fn offset_commit(side: &mut Side) {
-    // Members must use the newest versions.
-    let version = side.version::<OffsetCommitRequest>().max(side.pick(&[0, 9, 9]));
+    // Kafka would refuse a member's commit in an earlier version.
+    let version = side.version::<OffsetCommitRequest>().max(9);
     offsets::commit_as(side, version, sender);
 }
 

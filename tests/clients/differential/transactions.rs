@@ -60,7 +60,7 @@ impl State {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 struct Producer {
     name: TransactionalId,
     id: ProducerId,
@@ -202,8 +202,13 @@ pub fn init_producer_id(side: &mut Side) {
 }
 
 fn add(side: &mut Side, version: i16, producer: &Producer, targets: &[(Topic, Vec<i32>)], verify_only: bool) {
+    // Beside another fault, Kafka would name an unknown partition first, and shardlog last.
+    let may_be_unknown = side.transactions.producers.contains(producer) && !(verify_only && version >= 4);
     let topics = targets.iter().map(|(topic, partitions)| {
-        AddPartitionsToTxnTopic::default().with_name(text(&topic.name)).with_partitions(partitions.clone())
+        let count = side.topics.get(&topic.name).map_or(0, |(_, count)| *count);
+        let partitions =
+            partitions.iter().copied().filter(|index| may_be_unknown || (0..count).contains(index));
+        AddPartitionsToTxnTopic::default().with_name(text(&topic.name)).with_partitions(partitions.collect())
     });
     let request = match version {
         ..4 => AddPartitionsToTxnRequest::default()
@@ -473,7 +478,10 @@ pub fn describe_producers(side: &mut Side) {
     side.compare_as(version, &request, |_, mut reply| {
         let partitions = reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         for producer in partitions.flat_map(|partition| &mut partition.active_producers) {
-            producer.last_timestamp = records::blur_clock(producer.last_timestamp);
+            // Once a transaction has ended, Kafka gives the time of its marker.
+            if producer.current_txn_start_offset < 0 {
+                producer.last_timestamp = -1;
+            }
         }
         reply
     });
