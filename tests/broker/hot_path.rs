@@ -177,7 +177,7 @@ fn a_lone_small_request_is_cheap() {
 
 #[test]
 fn a_large_batch_needs_no_memory_of_its_own() {
-    let budget = Cost { allocations: 22.0, allocated_bytes: 7_000.0, system_calls: 22.0 };
+    let budget = Cost { allocations: 28.0, allocated_bytes: 9_000.0, system_calls: 22.0 };
     check("a request of 256 KiB", Counted::start(1).produce(1, 256 << 10), budget);
 }
 

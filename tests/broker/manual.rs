@@ -15,13 +15,17 @@ fn rows<'a>(page: &'a str, heading: &str) -> impl Iterator<Item = Vec<&'a str>> 
 #[test]
 fn the_apis_listed_are_those_advertised() {
     let listed: BTreeSet<_> = rows(include_str!("../../docs/compatibility.md"), "APIs")
+        .filter(|cells| cells[1] != "none")
         .map(|cells| format!("{} {}", cells[0], cells[1]))
         .collect();
     let broker = Broker::start();
     let advertised = broker.connect().advertised().clone().into_iter().map(|(key, versions)| {
-        format!("{:?} {} to {}", ApiKey::try_from(key).unwrap(), versions.start(), versions.end())
+        match (ApiKey::try_from(key).unwrap(), versions.into_inner()) {
+            (api, (first, last)) if first == last => format!("{api:?} {first}"),
+            (api, (first, last)) => format!("{api:?} {first} to {last}"),
+        }
     });
-    assert_eq!(listed, advertised.map(|line| line.replace("0 to 0", "0")).collect());
+    assert_eq!(listed, advertised.collect());
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! Metadata, DescribeCluster, DescribeTopicPartitions and InitProducerId.
 
 use shardlog_harness::ResponseError::{
-    InvalidRequest, InvalidTopicException, UnknownTopicId, UnknownTopicOrPartition, UnsupportedVersion,
+    InvalidRequest, InvalidTopicException, UnknownTopicId, UnknownTopicOrPartition,
 };
 use shardlog_harness::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use shardlog_harness::messages::metadata_request::MetadataRequestTopic;
 use shardlog_harness::messages::{
-    DescribeClusterRequest, DescribeTopicPartitionsRequest, InitProducerIdRequest, MetadataRequest,
-    MetadataResponse,
+    DescribeClusterRequest, DescribeTopicPartitionsRequest, MetadataRequest, MetadataResponse,
 };
 use shardlog_harness::{Batch, Broker, Connection, error, request, text};
 use shardlog_kafka::Port;
@@ -113,14 +112,6 @@ fn across_restarts_ids_stay_epochs_rise_and_producer_ids_are_new() {
         let producer = broker.connect().producer_id();
         assert!(producer > std::mem::replace(&mut last_producer, producer));
     }
-}
-
-#[test]
-fn a_transactional_producer_is_told_to_give_up() {
-    let broker = Broker::start();
-    let reply =
-        broker.connect().call(&InitProducerIdRequest::default().with_transactional_id(Some(text("t"))));
-    assert_eq!((error(reply.error_code), reply.producer_id.0), (Some(UnsupportedVersion), -1));
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn a_transaction_that_no_coordinator_knows_is_aborted_without_force() {
     fill(&broker.address(), "t", 0..1);
     broker.kill();
     // The broker takes no such batch from a client.
-    let batch = Batch { leader_epoch: 0, ..scenarios::raw::transactional(&[0, 1], 4242, 0, 0) };
+    let batch = Batch { leader_epoch: 0, ..shardlog_harness::raw::transactional(&[0, 1], 4242, 0, 0) };
     std::fs::write(broker.data_dir().join("t-0/00000000000000000000.log"), batch.encode()).unwrap();
     broker.launch();
     scenarios::transactions::abort_the_hanging_transaction(&broker.address(), "t", 4242);

@@ -40,7 +40,7 @@ fn a_transaction_that_hangs_in_kafka_is_aborted() {
     let kafka = kafka().property("transaction.partition.verification.enable", false).start().unwrap();
     create(&kafka.address(), "t", 1);
     let mut connection = Connection::open(&kafka.address());
-    let batch = scenarios::raw::transactional(&[0, 1], 4242, 0, 0).encode();
+    let batch = shardlog_harness::raw::transactional(&[0, 1], 4242, 0, 0).encode();
     let write =
         request::produce(&connection.topic("t"), [(0, batch)]).with_transactional_id(Some(text("none")));
     // The last version that does not tell the coordinator.

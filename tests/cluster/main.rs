@@ -23,3 +23,4 @@ mod own_client;
 mod routing;
 mod shard_moves;
 mod store;
+mod transactions;

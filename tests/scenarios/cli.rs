@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use shardlog_harness::{Process, run, shardlog, wait_for, wait_until};
 
-use super::raw::Heartbeater;
 use super::{MOMENT, admin, create, fill, member, sorted};
+use shardlog_harness::raw::Heartbeater;
 
 /// The command line, aimed at a broker. Arguments are separated by spaces.
 pub struct Cli<'a>(pub &'a str);

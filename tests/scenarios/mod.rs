@@ -5,7 +5,6 @@
 pub mod cli;
 pub mod consumer;
 pub mod producer;
-pub mod raw;
 pub mod transactions;
 
 use std::time::Duration;

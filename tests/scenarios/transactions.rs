@@ -5,8 +5,8 @@ use shardlog_client::{ErrorCode, Offset, Place, TopicPartition};
 use shardlog_harness::{now_ms, wait_until};
 
 use super::cli::Cli;
-use super::raw::{TRANSACTION_TIMEOUT_MS, Transactor};
 use super::{MOMENT, admin, consumer, create, fill, numbers, take};
+use shardlog_harness::raw::{TRANSACTION_TIMEOUT_MS, Transactor};
 
 const READ_COMMITTED: (&str, &str) = ("isolation.level", "read_committed");
 

@@ -34,15 +34,6 @@ fn every_version_finds_the_coordinator_and_the_first_creates_the_topic() {
 }
 
 #[test]
-fn a_transactional_producer_is_told_why_it_cannot_start() {
-    let broker = Broker::start();
-    let request = FindCoordinatorRequest::default().with_key(text("payments")).with_key_type(1);
-    let reply = broker.connect().call_at(3, &request);
-    assert!(error(reply.error_code).is_some_and(|error| !error.is_retriable()));
-    assert!(reply.error_message.unwrap().contains("transactions"));
-}
-
-#[test]
 fn a_broker_without_the_offsets_topic_sends_clients_to_find_their_coordinator() {
     let broker = Broker::start();
     let mut connection = broker.connect();

@@ -14,6 +14,7 @@ pub mod drivers;
 mod etcd;
 mod http;
 mod process;
+pub mod raw;
 mod relay;
 pub mod request;
 mod shards;

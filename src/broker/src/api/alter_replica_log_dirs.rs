@@ -17,13 +17,15 @@ pub async fn handle(cx: &Context, request: AlterReplicaLogDirsRequest) -> AlterR
         for topic in &dir.topics {
             let moves = topic.partitions.iter().map(|&index| {
                 let outcome = data_dir.and_then(|data_dir| {
-                    let route = view.route(&topic.name).ok_or(ErrorCode::ReplicaNotAvailable)?;
+                    let route = view.route(&topic.name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+                    let (id, _) = route.locate(index)?;
                     let is_here = route
                         .topic
                         .partition(index)
                         .is_some_and(|it| it.replicas.contains(&cx.config.node_id));
-                    let (id, _) =
-                        route.locate(index).ok().filter(|_| is_here).ok_or(ErrorCode::ReplicaNotAvailable)?;
+                    if !is_here {
+                        return Err(ErrorCode::ReplicaNotAvailable);
+                    }
                     cx.shard.resources.relocations.ask(id, data_dir.clone());
                     Ok(())
                 });

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashSet;
-use shardlog_cluster::PartitionId;
+use shardlog_cluster::{PartitionId, check_topic_name};
 use shardlog_log::ProducerInfo;
 use shardlog_wire::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use shardlog_wire::messages::{DescribeProducersRequest, DescribeProducersResponse};
@@ -19,6 +19,7 @@ pub async fn handle(cx: &Context, request: DescribeProducersRequest) -> Describe
         .iter()
         .flat_map(|topic| topic.partition_indexes.iter().map(move |&index| (topic, index)));
     let questions = each.map(|(topic, index)| {
+        check_topic_name(&topic.name).map_err(|_| ErrorCode::InvalidTopicException)?;
         let (id, owner) = view.locate(&topic.name, index)?;
         // Each answer may be large.
         if seen.insert(id) { Ok((id, owner, ())) } else { Err(ErrorCode::InvalidRequest) }

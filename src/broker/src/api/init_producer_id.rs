@@ -14,6 +14,7 @@ pub async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProduce
         (identity(request.producer_id, request.producer_epoch), request.transaction_timeout_ms);
     let outcome = match request.transactional_id {
         _ if (held.id.0 == -1) != (held.epoch == -1) => Err(ErrorCode::InvalidRequest),
+        Some(id) if id.is_empty() => Err(ErrorCode::InvalidRequest),
         Some(id) => {
             let held = (held.epoch != -1).then_some(held);
             ask_for_producer(cx, name(&id), |fresh| Request::Init { timeout_ms, held, fresh }).await

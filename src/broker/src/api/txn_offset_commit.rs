@@ -55,6 +55,9 @@ async fn commit(
     request: &TxnOffsetCommitRequest,
     partitions: Vec<PartitionCommit>,
 ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    if request.group_id.is_empty() {
+        return Err(ErrorCode::InvalidGroupId);
+    }
     let (group, producer) = (name(&request.group_id), identity(request.producer_id, request.producer_epoch));
     let joining = match cx.version {
         5.. => Joining::ByWriting,

@@ -9,18 +9,30 @@ use shardlog_wire::produce::Refusal;
 use shardlog_wire::{ErrorCode, now_ms};
 
 use super::{Append, Replica, Shard};
-use crate::transactions::confirm;
+use crate::transactions::{Joining, confirm};
+
+/// A transactional batch's producer and first sequence.
+fn author(append: &Append) -> Option<(Identity, i32)> {
+    let header = Batch::parse(&append.records).ok()??.header;
+    Some((Identity::of(&header)?, header.producer()?.base_sequence))
+}
 
 impl Shard {
     /// For a batch that claims a transaction. Returns it if it may be appended now.
     pub(super) fn screen(self: &Rc<Self>, replica: &mut Replica, append: Append) -> Option<Append> {
-        let batch = Batch::parse(&append.records).ok().flatten();
-        let (Some(producer), Some(claim)) =
-            (batch.and_then(|it| Identity::of(&it.header)), append.claim.clone())
-        else {
+        let (Some((producer, sequence)), Some(claim)) = (author(&append), append.claim.clone()) else {
             return Some(append);
         };
+        let is_early = !replica.log.knows(producer.id) && {
+            // With KIP-890 each transaction has an epoch of its own, and so starts at 0.
+            let offered = if matches!(claim.joining, Joining::ByWriting) { 0 } else { sequence };
+            sequence != replica.admissions.first_sequence(producer, offered)
+                && !replica.held.iter().filter_map(author).any(|(earlier, _)| earlier == producer)
+        };
         match replica.admissions.offer(producer, append) {
+            Offered::Passed(append) if is_early => {
+                self.complete(append.ticket, Err(Refusal::Code(ErrorCode::OutOfOrderSequenceNumber)));
+            }
             Offered::Passed(append) => return Some(append),
             Offered::Held(None) => {}
             Offered::Held(Some(question)) => {

@@ -54,7 +54,10 @@ impl Shard {
         loop {
             let _only_pass = self.resources.cleaner.take(1).await;
             let plan = |replica: &mut Replica| replica.log.compaction(replica.high_watermark(), now_ms());
-            let Some(pass) = self.with_replica(id, plan).map_err(closed)? else { return Ok(()) };
+            let Some(mut pass) = self.with_replica(id, plan).map_err(closed)? else { return Ok(()) };
+            if self.view().image.partition(id).is_none_or(|it| it.isr.len() < it.replicas.len()) {
+                pass.keep_markers();
+            }
             let (pass, outcome) = self.run_pass(id, pass).await;
             let unfinished =
                 outcome.is_ok() && self.with_replica(id, |replica| replica.log.compacted(&pass)) == Ok(true);

@@ -101,11 +101,17 @@ pub(crate) async fn write_here(
     match coordinators::submit_to::<Groups>(shard, place, "".into(), Request::Mark { marker, has_new_epoch })
         .await
     {
-        Err(
-            ErrorCode::NotCoordinator
-            | ErrorCode::CoordinatorLoadInProgress
-            | ErrorCode::CoordinatorNotAvailable,
-        ) => Err(ErrorCode::NotLeaderOrFollower),
+        Err(ErrorCode::NotCoordinator | ErrorCode::CoordinatorLoadInProgress) => {
+            Err(ErrorCode::NotLeaderOrFollower)
+        }
+        // The group coordinator does not say why a write failed. If the log refuses this one, repeats are in vain.
+        Err(ErrorCode::CoordinatorNotAvailable) => {
+            let check = |shard: Rc<Shard>, id, marker| async move {
+                shard.with_replica(id, |replica| replica.log.check_marker(marker))?
+            };
+            shard.ask_owners(vec![Ok((place.0, place.1, marker))], check).await.remove(0)?;
+            Err(ErrorCode::NotLeaderOrFollower)
+        }
         outcome => outcome.map(drop),
     }
 }

@@ -103,7 +103,7 @@ impl Member {
         self.assigned.get(&partition).or(self.revoking.get(&partition)).copied()
     }
 
-    fn held(&self) -> impl Iterator<Item = Partition> {
+    pub fn held(&self) -> impl Iterator<Item = Partition> {
         self.assigned.keys().chain(self.revoking.keys()).copied()
     }
 }

@@ -8,7 +8,7 @@ use shardlog_wire::TopicId;
 use crate::{Name, Topics};
 
 /// Bounds the time that a match takes, which is in proportion to this and to the text.
-const COMPILED_BYTES: usize = 256 << 10;
+const COMPILED_BYTES: usize = 32 << 10;
 
 /// A regular expression in RE2's syntax, which must match the whole of a text.
 pub struct Pattern(Regex);

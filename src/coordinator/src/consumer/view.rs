@@ -1,5 +1,7 @@
 //! What a KIP-848 group shows of itself.
 
+use std::collections::BTreeSet;
+
 use super::{Assignor, ConsumerGroup, Partition};
 use crate::{Config, GroupKind, GroupState, Listing, Name};
 
@@ -22,7 +24,7 @@ pub struct ConsumerMember {
     pub epoch: i32,
     pub topics: Vec<Name>,
     pub regex: Option<Name>,
-    /// In order, like the target.
+    /// With those that it has yet to give up. In order, like the target.
     pub assigned: Vec<Partition>,
     pub target: Vec<Partition>,
     /// The protocol that it speaks.
@@ -47,7 +49,7 @@ impl ConsumerGroup {
                 epoch: member.epoch,
                 topics: profile.subscription.topics.iter().cloned().collect(),
                 regex: profile.subscription.regex.clone(),
-                assigned: member.assigned.keys().copied().collect(),
+                assigned: BTreeSet::from_iter(member.held()).into_iter().collect(),
                 target: member.target.iter().copied().collect(),
                 kind: if profile.classic.is_some() { GroupKind::Classic } else { GroupKind::Consumer },
             }

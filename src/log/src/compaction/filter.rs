@@ -76,7 +76,7 @@ impl Filter {
             return self.sift(batch, Sieve::Keys, pulse, damaged);
         };
         if header.is_control() {
-            return match outcomes.unfinished.remove(&producer.id) {
+            return match outcomes.unfinished.remove(&producer.id) || outcomes.keeps_markers {
                 true => Ok(Kept::All),
                 false => self.sift(batch, Sieve::SpentMarker, pulse, damaged),
             };

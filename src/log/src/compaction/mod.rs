@@ -165,6 +165,12 @@ fn beat(pulse: Pulse) -> Result<(), Error> {
 }
 
 impl Compaction {
+    /// For when a replica is behind. If it has a transaction's records and never got their marker, the transaction
+    /// would stay open there for good.
+    pub fn keep_markers(&mut self) {
+        self.outcomes.keeps_markers = true;
+    }
+
     /// Rewrites the next group of segments that needs it, for [`Log::swap`]. `None` ends the pass.
     /// Its table of keys takes at most `memory_bytes`. Blocks.
     ///

@@ -18,6 +18,7 @@ pub(super) struct Outcomes {
     covered: std::ops::Range<Offset>,
     /// The producers that have a batch left since their last markers.
     pub unfinished: HashSet<ProducerId>,
+    pub keeps_markers: bool,
 }
 
 impl Outcomes {
@@ -27,6 +28,7 @@ impl Outcomes {
             window: HashMap::default(),
             covered: Offset(0)..Offset(0),
             unfinished: HashSet::default(),
+            keeps_markers: false,
         }
     }
 

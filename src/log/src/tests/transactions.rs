@@ -74,7 +74,7 @@ fn expected(model: &[Written], committed: i64) -> (i64, BTreeMap<i64, String>) {
 }
 
 fn run(seed: u64) {
-    let (mut rng, compacts) = (fastrand::Rng::with_seed(seed), seed % 3 == 0);
+    let (mut rng, compacts) = (fastrand::Rng::with_seed(seed), seed.is_multiple_of(3));
     let config = LogConfig { segment_bytes: 700, ..if compacts { compacted() } else { small_segments() } };
     let (mut rig, mut model) = (Rig::new(config.clone()), Vec::new());
     for _ in 0..400 {
@@ -178,4 +178,18 @@ fn compaction_removes_aborted_records_at_once_and_their_markers_later() {
     rig.now_ms += 1000;
     rig.compact(1 << 20).unwrap();
     assert_eq!(rig.offsets(), [0, 1, 5], "the producer's last batch stays, empty, and so does its marker");
+}
+
+#[test]
+fn a_segment_that_was_cut_lists_the_aborts_written_after_a_restart() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.fill(20);
+    rig.log.append(in_transaction("cut", producer(1, 0, 0)), LeaderEpoch(0), 0).unwrap();
+    rig.write().unwrap();
+    rig.truncate(2).unwrap();
+    rig.checkpoint().unwrap();
+    rig.reopen().unwrap();
+    rig.log.append(in_transaction("aborted", producer(2, 0, 0)), LeaderEpoch(0), 0).unwrap();
+    assert_eq!(rig.end(marker(2, 0, false, 0), false), Ok(Offset(4)));
+    assert_eq!(Vec::from_iter(rig.visible(Offset(0)).into_keys()), [0, 1]);
 }

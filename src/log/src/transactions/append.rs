@@ -1,7 +1,7 @@
 //! A leader's appends that belong to transactions, and are not a producer's own batches.
 
 use shardlog_wire::batch::{Accepted, BatchHeader, Marker, Producer};
-use shardlog_wire::{ErrorCode, LeaderEpoch};
+use shardlog_wire::{ErrorCode, LeaderEpoch, ProducerId};
 
 use crate::{Appended, Log};
 
@@ -18,17 +18,29 @@ impl Log {
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Appended, ErrorCode> {
-        let known = self.producers.epochs_of(marker.producer);
-        match known {
-            Some((latest, _)) if marker.epoch < latest => Err(ErrorCode::InvalidProducerEpoch),
-            Some((_, Some(latest))) if marker.coordinator_epoch < latest => {
-                Err(ErrorCode::TransactionCoordinatorFenced)
-            }
+        self.check_marker(marker)?;
+        match self.producers.epochs_of(marker.producer) {
             Some((latest, _)) if has_new_epoch && marker.epoch == latest => {
                 Ok(Appended { base_offset: self.assigned(), end: self.assigned(), log_append_time: None })
             }
             _ => self.append_unchecked(marker.to_batch(now_ms), epoch, now_ms),
         }
+    }
+
+    /// Why [`Self::append_marker`] would refuse it.
+    pub fn check_marker(&self, marker: Marker) -> Result<(), ErrorCode> {
+        match self.producers.epochs_of(marker.producer) {
+            Some((latest, _)) if marker.epoch < latest => Err(ErrorCode::InvalidProducerEpoch),
+            Some((_, Some(latest))) if marker.coordinator_epoch < latest => {
+                Err(ErrorCode::TransactionCoordinatorFenced)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the log can tell which sequence is this producer's next.
+    pub fn knows(&self, producer: ProducerId) -> bool {
+        self.producers.epochs_of(producer).is_some()
     }
 
     /// A batch from outside a transaction must not come between its producer's batches and their marker. With a

@@ -54,7 +54,9 @@ impl Transactions {
     pub fn track(&mut self, segment: &mut Segment, header: &BatchHeader, body: &[u8]) {
         if header.is_transactional() {
             let earliest = self.open.keys().next().copied().unwrap_or(header.base_offset);
-            segment.summary.transactions.since.get_or_insert(earliest);
+            // A segment that was cut may remember a later one.
+            let since = segment.summary.transactions.since.get_or_insert(earliest);
+            *since = earliest.min(*since);
             if let Some(aborted) = self.note(segment.summary.end_mark(), header, body) {
                 segment.note_abort(aborted);
             }

@@ -57,6 +57,8 @@ enum Fault {
     Log(#[from] shardlog_log::Error),
     #[error(transparent)]
     Unavailable(#[from] MoveError),
+    #[error("{} is in the way", .0.display())]
+    Taken(PathBuf),
 }
 
 /// Finishes or undoes the moves that the last run left. Blocks.
@@ -84,7 +86,11 @@ fn discard(data_dir: &Path) -> io::Result<()> {
 /// Durably.
 fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
-    to.ancestors().skip(1).take(2).try_for_each(|dir| fs::File::open(dir.join("."))?.sync_all())
+    sync_parent(to)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    fs::File::open(path.with_file_name("."))?.sync_all()
 }
 
 impl DataPlane {
@@ -171,8 +177,12 @@ impl DataPlane {
         let (successor, original, storage) =
             (original.copy_in(to), original.clone(), self.resources.storage.clone());
         let job = move || {
+            if successor.path().try_exists()? {
+                return Err(Fault::Taken(successor.path().to_owned()));
+            }
             let moved = successor.data_dir().join(MOVED);
             fs::create_dir_all(&moved)?;
+            sync_parent(&moved)?;
             let moved = moved.join(future.file_name().unwrap_or_default());
             rename(&future, &moved)?;
             // Readers are told from here on that the original is gone, so there is no way back.

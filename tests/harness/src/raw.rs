@@ -1,14 +1,14 @@
-//! What our client cannot do, in raw requests to a cluster of one: transactions, and KIP-848's heartbeats.
+//! What our client cannot do, in raw requests to one broker: transactions, and KIP-848's heartbeats.
 
-use shardlog_harness::messages::consumer_group_heartbeat_request::TopicPartitions;
-use shardlog_harness::messages::txn_offset_commit_request::{
+use crate::messages::consumer_group_heartbeat_request::TopicPartitions;
+use crate::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use shardlog_harness::messages::{
+use crate::messages::{
     ConsumerGroupHeartbeatRequest, DescribeTransactionsRequest, EndTxnRequest, FindCoordinatorRequest,
     InitProducerIdRequest, TxnOffsetCommitRequest,
 };
-use shardlog_harness::{Batch, Connection, ResponseError, error, request, text, wait_for, wait_until};
+use crate::{Batch, Connection, ResponseError, error, request, text, wait_for, wait_until};
 
 pub const TRANSACTION_TIMEOUT_MS: i32 = 600_000;
 
@@ -33,9 +33,10 @@ fn find_coordinator(connection: &mut Connection, key: &str, key_type: i8) {
     insist("a coordinator", || (connection.call_at(3, &request).error_code, ()));
 }
 
-/// A batch of these numbers, as part of a transaction.
+/// A batch of these numbers, each its own key, as part of a transaction.
 pub fn transactional(numbers: &[usize], producer_id: i64, epoch: i16, sequence: i32) -> Batch {
-    let batch = Batch::of(numbers.iter().map(usize::to_string)).idempotent(producer_id, epoch, sequence);
+    let mut batch = Batch::of(numbers.iter().map(usize::to_string)).idempotent(producer_id, epoch, sequence);
+    batch.records.iter_mut().for_each(|record| record.key = record.value.clone());
     Batch { flags: Batch::TRANSACTIONAL, ..batch }
 }
 
@@ -62,6 +63,10 @@ impl Transactor {
         });
         let (producer_id, epoch) = (reply.producer_id.0, reply.producer_epoch);
         Self { producer_id, epoch, id: id.into(), topic: topic.into(), sequence: 0, connection }
+    }
+
+    pub fn reconnect(&mut self, address: &str) {
+        self.connection = Connection::open(address);
     }
 
     pub fn write(&mut self, numbers: &[usize]) {

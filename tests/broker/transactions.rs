@@ -1,0 +1,125 @@
+//! Transactions on one broker, through kills, moves, retention and compaction.
+
+use shardlog_harness::ResponseError::{InvalidTxnState, OutOfOrderSequenceNumber};
+use shardlog_harness::messages::AddPartitionsToTxnRequest;
+use shardlog_harness::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use shardlog_harness::raw::{Transactor, transactional};
+use shardlog_harness::{Batch, Broker, ResponseError, error, request, text, wait_until};
+
+use crate::moves::while_moving;
+
+fn committed(broker: &Broker, topic: &str) -> Vec<usize> {
+    let mut connection = broker.connect();
+    let topic = connection.topic(topic);
+    let records = connection.read_committed(&topic, 0);
+    records.iter().map(|it| str::from_utf8(it.value.as_ref().unwrap()).unwrap().parse().unwrap()).collect()
+}
+
+/// Each writes its own number. Every third aborts. Returns the others.
+fn transact(producer: &mut Transactor, numbers: impl Iterator<Item = usize>) -> Vec<usize> {
+    let commits = |&number: &usize| {
+        producer.write(&[number]);
+        if number % 3 == 0 {
+            producer.abort()
+        } else {
+            producer.commit()
+        }
+        number % 3 != 0
+    };
+    numbers.filter(commits).collect()
+}
+
+fn write(broker: &Broker, version: i16, batch: &Batch) -> Option<ResponseError> {
+    let mut connection = broker.connect();
+    let request = request::produce(&connection.topic("t"), [(0, batch.encode())])
+        .with_transactional_id(Some(text("id")));
+    error(connection.call_at(version, &request).responses[0].partition_responses[0].error_code)
+}
+
+#[test]
+fn outcomes_and_open_transactions_outlast_a_stop_and_a_kill() {
+    for restart in [Broker::restart, Broker::kill_and_restart] {
+        let mut broker = Broker::start();
+        broker.connect().create_topic("t", 1, &[]);
+        let mut open = Transactor::start(&broker.address(), "open", "t");
+        let mut other = Transactor::start(&broker.address(), "other", "t");
+        let mut expected = transact(&mut other, 0..10);
+        open.write(&[10]);
+        let held_back = transact(&mut other, 11..20);
+
+        restart(&mut broker);
+        assert_eq!(committed(&broker, "t"), expected);
+        open.reconnect(&broker.address());
+        open.commit();
+        expected.extend([10].into_iter().chain(held_back));
+        assert_eq!(committed(&broker, "t"), expected);
+    }
+}
+
+#[test]
+fn transactions_go_on_while_their_partition_and_their_coordinator_move() {
+    let broker = Broker::start_with(&[("shards", "2"), ("transaction.state.log.num.partitions", "1")]);
+    broker.connect().create_topic("t", 1, &[]);
+    let (address, mut expected) = (broker.address(), Vec::new());
+    Transactor::start(&address, "id", "t");
+    for moved in ["t", "__transaction_state"] {
+        let client = |goes_on: &dyn Fn() -> bool| {
+            transact(&mut Transactor::start(&address, "id", "t"), (0..).take_while(|&n| n < 9 || goes_on()))
+        };
+        expected.extend(while_moving(&broker, moved, 30, &[&client]).concat());
+    }
+    assert_eq!(committed(&broker, "t"), expected);
+}
+
+#[test]
+fn a_batch_that_was_refused_for_now_is_not_overtaken() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("t", 1, &[]);
+    connection.append(&topic, 0, &Batch::of(["0"]));
+    let producer = Transactor::start(&broker.address(), "id", "t");
+    let batch = |sequence| transactional(&[1], producer.producer_id, producer.epoch, sequence);
+    assert_eq!(write(&broker, 10, &batch(0)), Some(InvalidTxnState));
+
+    let partitions = AddPartitionsToTxnTopic::default().with_name(text("t")).with_partitions(vec![0]);
+    let add = AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(text("id"))
+        .with_v3_and_below_producer_id(producer.producer_id.into())
+        .with_v3_and_below_producer_epoch(producer.epoch)
+        .with_v3_and_below_topics(vec![partitions]);
+    connection.call_at(3, &add);
+    let outcomes = [1, 0, 1].map(|sequence| write(&broker, 10, &batch(sequence)));
+    assert_eq!(outcomes, [Some(OutOfOrderSequenceNumber), None, None]);
+}
+
+#[test]
+fn a_newcomer_of_the_newer_protocol_starts_at_sequence_zero() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("t", 1, &[]);
+    connection.append(&topic, 0, &Batch::of(["0"]));
+    let Transactor { producer_id, epoch, .. } = Transactor::start(&broker.address(), "id", "t");
+    let outcomes = [1, 0, 1].map(|at| write(&broker, 12, &transactional(&[1], producer_id, epoch, at)));
+    assert_eq!(outcomes, [Some(OutOfOrderSequenceNumber), None, None]);
+}
+
+#[test]
+fn the_state_log_is_compacted_and_loads_again() {
+    let mut broker = Broker::start_with(&[
+        ("transaction.state.log.num.partitions", "1"),
+        ("log.cleaner.backoff.ms", "20"),
+        ("log.roll.ms", "20"),
+    ]);
+    broker.connect().create_topic("t", 1, &[]);
+    let mut open = Transactor::start(&broker.address(), "open", "t");
+    open.write(&[1]);
+    let (mut other, mut expected) = (Transactor::start(&broker.address(), "other", "t"), vec![1]);
+    wait_until("compaction", || {
+        expected.extend(transact(&mut other, 2..4));
+        broker.metrics().sum("shardlog_shard_compactions_total", &[]) > 2.0
+    });
+    broker.kill_and_restart();
+    open.reconnect(&broker.address());
+    open.commit();
+    assert_eq!(committed(&broker, "t"), expected);
+}
