@@ -46,10 +46,15 @@ pub fn commit_as(side: &mut Side, version: i16, sender: fn(&mut Side, bool) -> S
     side.compare(version, &request);
 }
 
-/// Too long, unless the group is new: Kafka would create it even if it refuses every offset.
+/// Too long, for a classic group that exists. Kafka would create a new group even if it refuses every offset, and in a
+/// KIP-848 group it checks the length before the epoch.
 pub fn long_metadata(side: &mut Side, group: &GroupId) -> String {
     let listed = side.connection.call(&ListGroupsRequest::default()).groups;
-    "m".repeat(if listed.iter().any(|it| it.group_id == *group) { 4_097 } else { 4_096 })
+    "m".repeat(if listed.iter().any(|it| it.group_id == *group && it.group_type.as_str() == "classic") {
+        4_097
+    } else {
+        4_096
+    })
 }
 
 pub fn offset_fetch(side: &mut Side) {
