@@ -66,7 +66,7 @@ fn compaction_keeps_a_marker_for_a_replica_that_is_away() {
     });
 
     cluster[away].launch();
-    cluster.wait_for_isr("t", 0, &[coordinator, away]);
+    cluster.wait_until_in_sync("t");
     cluster.reassign("t", 0, &[away]);
     cluster.wait_for_isr("t", 0, &[away]);
     let mut seen = committed(&cluster, &topic);
