@@ -1,0 +1,1 @@
+//! TLS settings and SASL logins, for the broker and its clients.
