@@ -13,6 +13,7 @@ mod connection;
 pub mod drivers;
 mod etcd;
 mod http;
+pub mod pki;
 mod process;
 pub mod raw;
 mod relay;

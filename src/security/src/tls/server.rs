@@ -92,7 +92,10 @@ fn build(settings: Settings<'_>) -> Result<Loaded> {
             Arc::new(ClientVerifier::new(Trust::load(settings, &provider)?, mode == "required"))
         }
         _ => {
-            return Err(error!("ssl.client.auth is {}; use required, requested or none", quoted(client_auth)));
+            return Err(error!(
+                "ssl.client.auth is {}; use required, requested or none",
+                quoted(client_auth)
+            ));
         }
     };
     let mut config = ServerConfig::builder_with_provider(provider)
