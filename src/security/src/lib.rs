@@ -11,6 +11,8 @@ mod protocol;
 pub mod sasl;
 pub mod scram;
 mod settings;
+#[cfg(test)]
+mod tests;
 pub mod tls;
 
 use std::collections::BTreeMap;

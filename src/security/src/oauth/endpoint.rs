@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::PrivateKeyDer;
 use ureq::http::{Response, Uri};
-use ureq::tls::{Certificate, ClientCert, KeyKind, PrivateKey, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use crate::settings::{Settings, read_file};
-use crate::tls::{explain, stores};
+use crate::tls::{explain, explain_within, stores};
 use crate::{Properties, Result, SecurityError, error, quoted};
 
 const LARGEST_REPLY: u64 = 1 << 20;
@@ -103,12 +102,12 @@ impl Endpoint {
 
     fn unreachable(&self, cause: ureq::Error) -> SecurityError {
         let tls = match &cause {
-            ureq::Error::Rustls(tls) => Some(tls),
-            ureq::Error::Io(io) => io.get_ref().and_then(|inner| inner.downcast_ref()),
+            ureq::Error::Rustls(tls) => Some(explain(tls)),
+            ureq::Error::Io(io) => explain_within(io),
             _ => None,
         };
         match tls {
-            Some(tls) => error!("{}: {} (as an option in sasl.jaas.config)", self.name, explain(tls)),
+            Some(tls) => error!("{}: {tls} (as an option in sasl.jaas.config)", self.name),
             None => {
                 error!("{} cannot be fetched: {cause}; check the URL and the identity provider", self.name)
             }
@@ -121,12 +120,7 @@ fn tls(settings: Settings<'_>) -> Result<TlsConfig> {
         certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
     };
     let own = stores::identity(settings)?.map(|identity| {
-        let kind = match identity.key {
-            PrivateKeyDer::Pkcs1(_) => KeyKind::Pkcs1,
-            PrivateKeyDer::Sec1(_) => KeyKind::Sec1,
-            _ => KeyKind::Pkcs8,
-        };
-        let key = PrivateKey::from_der(kind, identity.key.secret_der()).to_owned();
+        let key = PrivateKey::from_pem(identity.key_pem.as_bytes()).expect("it was just encoded");
         ClientCert::new_with_certs(&convert(&identity.certified.cert), key)
     });
     Ok(TlsConfig::builder()

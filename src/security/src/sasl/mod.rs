@@ -35,9 +35,12 @@ impl Logins {
             }
             let settings = settings.of(mechanism);
             settings.check_sasl_classes()?;
+            // Without a mechanism's prefix, the text may be meant for another of them.
+            let is_anothers = |&other: &Mechanism| jaas::options(Settings::new(properties), other).is_ok();
             let options = match jaas::options(settings, mechanism) {
-                // Without a mechanism's prefix, the text may be meant for another of them.
-                Err(_) if mechanism != Mechanism::Plain && settings.name(jaas::KEY) == jaas::KEY => None,
+                Err(_) if settings.name(jaas::KEY) == jaas::KEY && Mechanism::ALL.iter().any(is_anothers) => {
+                    None
+                }
                 options => options?,
             };
             match mechanism {

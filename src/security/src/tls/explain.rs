@@ -39,6 +39,16 @@ pub fn explain(error: &Error) -> String {
     }
 }
 
+/// The same, if a failed handshake is among the causes of another library's error.
+pub fn explain_within(error: &(dyn std::error::Error + 'static)) -> Option<String> {
+    // An `io::Error` leaves the error that it wraps out of its sources.
+    match (error.downcast_ref(), error.downcast_ref().and_then(std::io::Error::get_ref)) {
+        (Some(tls), _) => Some(explain(tls)),
+        (_, Some(wrapped)) => explain_within(wrapped),
+        _ => explain_within(error.source()?),
+    }
+}
+
 fn certificate(cause: &Bad) -> Option<&'static str> {
     Some(match cause {
         Bad::UnknownIssuer | Bad::BadSignature => {

@@ -5,6 +5,7 @@ mod explain;
 mod mapping;
 mod options;
 mod pem;
+mod pem_stores;
 mod reloading;
 mod server;
 pub(crate) mod stores;
@@ -12,5 +13,6 @@ mod subject;
 mod verify;
 
 pub use client::ClientTls;
-pub use explain::explain;
+pub use explain::{explain, explain_within};
+pub use pem_stores::{Pem, PemStores};
 pub use server::ServerTls;

@@ -33,3 +33,8 @@ pub(super) fn sections(bytes: &[u8]) -> Result<Vec<Section>, &'static str> {
     };
     text.split(BEGIN).skip(1).map(section).collect()
 }
+
+pub(super) fn encode(label: &str, der: &[u8]) -> String {
+    let lines: Vec<_> = der.chunks(48).map(|chunk| STANDARD.encode(chunk)).collect();
+    format!("{BEGIN}{label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+}

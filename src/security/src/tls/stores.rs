@@ -26,7 +26,8 @@ pub(crate) type Certificates = Vec<CertificateDer<'static>>;
 
 /// A private key with its chain, whose first certificate is the key's and is valid now.
 pub(crate) struct Identity {
-    pub key: PrivateKeyDer<'static>,
+    /// Unencrypted, for libraries that take nothing else.
+    pub key_pem: String,
     pub certified: Arc<CertifiedKey>,
 }
 
@@ -149,8 +150,14 @@ pub(crate) fn identity(settings: Settings<'_>) -> Result<Option<Identity>> {
     })?;
     let subject = check_certificate(&store, leaf)?;
     let provider = rustls::crypto::aws_lc_rs::default_provider();
-    match CertifiedKey::from_der(chain, key.clone_key(), &provider) {
-        Ok(certified) => Ok(Some(Identity { key, certified: Arc::new(certified) })),
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    let key_pem = pem::encode(label, key.secret_der());
+    match CertifiedKey::from_der(chain, key, &provider) {
+        Ok(certified) => Ok(Some(Identity { key_pem, certified: Arc::new(certified) })),
         Err(rustls::Error::InconsistentKeys(_)) => Err(store.fault(format!(
             "has a certificate for {subject} that does not match the private key; pair the key with the \
              certificate issued for it, and put that one first"
