@@ -16,6 +16,7 @@ mod forwarding;
 mod kafka_tools;
 mod ledger;
 mod local;
+mod maintenance;
 mod membership;
 mod migration;
 mod operations;

@@ -1,6 +1,7 @@
 //! `shardlog cluster`.
 
 mod local;
+mod maintenance;
 mod migrate;
 mod moves;
 mod status;
@@ -25,7 +26,9 @@ Examples:
   shardlog cluster reassign orders --replication-factor 3
   shardlog cluster reassign orders --partition 0 --replicas 2,3,1
   shardlog cluster cancel orders
-  shardlog cluster elect --all";
+  shardlog cluster elect --all
+  shardlog cluster safe-to-stop 2
+  shardlog cluster maintenance on 2";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -85,6 +88,10 @@ enum Action {
         #[command(flatten)]
         chosen: Chosen,
     },
+    /// Drain a broker of its leaderships, or give them back
+    Maintenance(maintenance::Maintenance),
+    /// Exit with 0 only if every partition can do without these brokers
+    SafeToStop(maintenance::SafeToStop),
     /// Run etcd and three brokers on this machine, until Ctrl-C
     Local(local::Local),
     /// Move a stopped single node's metadata into etcd, so that other brokers can join it
@@ -156,6 +163,8 @@ impl Cluster {
                 let sentence = format!("Elected a leader for {} partition(s).", elected.len());
                 Ok(format.done(sentence, &json!({"elected": names(&elected)}))?)
             }
+            Action::Maintenance(maintenance) => maintenance.run(format),
+            Action::SafeToStop(question) => question.run(format),
             Action::Local(local) => local.run(format),
             Action::Migrate(migrate) => migrate.run(format),
             Action::Tether(tether) => tether.run(),

@@ -14,7 +14,7 @@ use crate::cli::output::{Format, Table, write_fields};
 const PARTITION_COLUMNS: &[&str] = &["topic", "partition", "leader", "replicas", "isr"];
 const REASSIGNMENT_COLUMNS: &[&str] = &["topic", "partition", "replicas", "adding", "removing"];
 /// One dead broker can put thousands of partitions in a list.
-const MAX_ROWS: usize = 20;
+pub const MAX_ROWS: usize = 20;
 
 pub fn show(admin: &Admin, format: Format) -> Result<()> {
     let survey = Survey::take(admin)?;
@@ -59,6 +59,7 @@ pub fn show(admin: &Admin, format: Format) -> Result<()> {
         "controller": survey.controller,
         "partitions": survey.partitions.len(),
         "throttle": admin.throttle()?,
+        "maintenance": admin.brokers_in_maintenance()?,
         "brokers": Value::from_iter(brokers),
         "offline": partitions(|it| it.leader.is_none()),
         "under_replicated": partitions(|it| it.leader.is_some() && it.is_under_replicated()),
@@ -70,7 +71,9 @@ pub fn show(admin: &Admin, format: Format) -> Result<()> {
 
 fn write_status(out: &mut Vec<u8>, facts: &Value) -> io::Result<()> {
     let rows = |key: &str| facts[key].as_array().map_or(&[][..], Vec::as_slice);
-    write_fields(out, &["cluster", "controller", "partitions", "throttle"], facts)?;
+    let mut fields = vec!["cluster", "controller", "partitions", "throttle"];
+    fields.extend((!rows("maintenance").is_empty()).then_some("maintenance"));
+    write_fields(out, &fields, facts)?;
     writeln!(out)?;
     Table::new(&["broker", "address", "rack", "state", "replicas", "leaders", "preferred"])
         .write(out, rows("brokers"))?;

@@ -10,6 +10,7 @@ mod image;
 #[cfg(test)]
 mod memory;
 pub mod partition;
+mod readiness;
 mod record;
 mod reports;
 mod service;

@@ -38,6 +38,17 @@ pub enum Error {
     Overruled(TopicPartition),
     #[error("new partitions keep being placed on broker(s) {}; run this again when fewer topics are being created", listed(.0))]
     Refilled(Vec<BrokerId>),
+    #[error(
+        "broker {broker} is in maintenance but still leads {partition}; check the controller's log, and run this again"
+    )]
+    NotDrained { broker: BrokerId, partition: TopicPartition },
+    #[error("the cluster has no controller to hand partitions over; check etcd, and ask again")]
+    NoController,
+    #[error(
+        "the controller is Apache Kafka's or an older shardlog's, and has no maintenance mode; go on without it, \
+         since a broker also hands its partitions over as it stops"
+    )]
+    NoMaintenance,
 }
 
 fn listed(items: &[impl Display]) -> String {

@@ -6,6 +6,7 @@
 mod error;
 mod job;
 pub mod local;
+mod maintenance;
 mod plan;
 mod progress;
 mod selection;
@@ -13,6 +14,7 @@ mod survey;
 
 pub use error::{Error, Result};
 pub use job::{Job, Report};
+pub use maintenance::{Handover, Harm, begin_maintenance, end_maintenance, harm_of_stopping};
 pub use plan::{Goal, Move, Moves, plan};
 pub use progress::Progress;
 pub use selection::{Selection, cancel, elect};

@@ -2,7 +2,7 @@
 //! be closed, a lone broker that was meant to be one of a cluster), they are errors; the rest get a warning.
 
 use shardlog_cluster::Settings;
-use shardlog_cluster::config::{InvalidConfig, broker_key, is_security_key, split_list};
+use shardlog_cluster::config::{InvalidConfig, MAINTENANCE_KEY, broker_key, is_security_key, split_list};
 
 pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
     const ONE_NODE: &str = "describes a cluster, which shardlog forms through etcd; set etcd.endpoints, or remove it to run a single node";
@@ -33,5 +33,6 @@ pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
 
 /// The keys that are set and change nothing.
 pub(super) fn ignored(settings: &Settings) -> impl Iterator<Item = &str> {
-    settings.keys().map(String::as_str).filter(|name| !broker_key(name).is_some_and(|it| it.key.has_effect()))
+    let is_read = |name| name != MAINTENANCE_KEY && broker_key(name).is_some_and(|it| it.key.has_effect());
+    settings.keys().map(String::as_str).filter(move |name| !is_read(name))
 }

@@ -61,6 +61,8 @@ impl ConfigResource {
             let (key, operation, value) = match change {
                 ConfigChange::Set(key, value) => (key, 0, Some(text(value))),
                 ConfigChange::Delete(key) => (key, 1, None),
+                ConfigChange::Append(key, item) => (key, 2, Some(text(item))),
+                ConfigChange::Subtract(key, item) => (key, 3, Some(text(item))),
             };
             AlterableConfig::default().with_name(text(key)).with_config_operation(operation).with_value(value)
         });
@@ -111,6 +113,10 @@ pub enum ConfigChange {
     Set(String, String),
     /// A key that is to inherit its value again.
     Delete(String),
+    /// A key that is a list, and items to add to it.
+    Append(String, String),
+    /// A key that is a list, and items to take from it.
+    Subtract(String, String),
 }
 
 impl Admin {

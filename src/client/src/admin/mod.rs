@@ -4,6 +4,7 @@
 mod brokers;
 mod configs;
 mod groups;
+mod maintenance;
 mod replicas;
 mod throttle;
 mod topics;

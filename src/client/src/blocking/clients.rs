@@ -1,6 +1,7 @@
 //! The blocking twins of the async clients.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::runtime::Runtime;
@@ -111,6 +112,10 @@ blocking!(Admin(ClientConfig) {
     fn abort_transaction([&] self, partition: &TopicPartition, start: Offset, abort: Abort) -> ProducerInfo;
     fn describe_cluster([&] self) -> ClusterInfo;
     fn replica_sizes([&] self, broker: BrokerId) -> BTreeMap<TopicPartition, u64>;
+    fn begin_maintenance([&] self, broker: BrokerId) -> ();
+    fn end_maintenance([&] self, broker: BrokerId) -> ();
+    fn brokers_in_maintenance([&] self) -> BTreeSet<BrokerId>;
+    fn min_insync_replicas([&] self, topics: &[Arc<str>]) -> BTreeMap<String, usize>;
     fn unregister_broker([&] self, broker: BrokerId) -> ();
     fn reassign_partitions([&] self, targets: &BTreeMap<TopicPartition, Vec<BrokerId>>, factor: FactorChange) -> Outcomes;
     fn cancel_reassignments([&] self, partitions: &[TopicPartition]) -> Outcomes;

@@ -113,6 +113,8 @@ static LISTED: &[BrokerKey] = &[
         "With direct I/O, how much of its latest writes each shard keeps for readers.").at_least(0)),
     fixed(Key::new("log.io.mode", String, "buffered",
         "Whether appends and fetches go through the page cache, or bypass it.").rule(Rule::OneOf(&["buffered", "direct"]))),
+    dynamic(Key::optional(super::MAINTENANCE_KEY, List,
+        "The brokers that lead only what no other in-sync replica can.").rule(Rule::Brokers)),
     fixed(Key::optional("replica.lag.max.messages", Long,
         "A follower that stays this many records behind leaves the ISR.").at_least(1)),
     fixed(Key::new("shard.balance", String, "auto",

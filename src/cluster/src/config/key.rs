@@ -39,6 +39,8 @@ pub enum Rule {
     GzipLevel,
     /// `partition:broker` pairs, or `*`.
     Replicas,
+    /// Brokers' ids, each spelt the one way, so that subtracting one from a list finds it.
+    Brokers,
 }
 
 /// The definition of a setting.
@@ -151,9 +153,16 @@ impl Rule {
             Rule::Replicas if !is_replica_list(value.items()) => Err("Value must be the literal '*' or a \
                 list of replicas in the format [partitionId]:[brokerId],[partitionId]:[brokerId],..."
                 .to_owned()),
+            Rule::Brokers if !value.items().iter().all(|item| is_broker_id(item)) => {
+                Err("Value must be a list of broker ids, such as 2,3".to_owned())
+            }
             _ => Ok(()),
         }
     }
+}
+
+fn is_broker_id(text: &str) -> bool {
+    text.parse::<i32>().is_ok_and(|id| id >= 0 && id.to_string() == text)
 }
 
 fn is_replica_list(items: &[String]) -> bool {

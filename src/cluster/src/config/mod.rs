@@ -17,6 +17,9 @@ pub use key::{InvalidConfig, Key, Kind, Rule, Value, split_list};
 pub use resolved::{ReplicaSet, TopicConfig, check_topic_settings};
 pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};
 
+/// The dynamic default that lists the brokers in maintenance.
+pub const MAINTENANCE_KEY: &str = "maintenance.brokers";
+
 /// Keys and their values, as somebody set them.
 pub type Settings = BTreeMap<String, String>;
 

@@ -86,9 +86,12 @@ impl<'a> Draft<'a> {
         self.new_term = true;
     }
 
-    /// The first of `brokers` that is among `holders` and could lead now.
+    /// The first of `brokers` that is among `holders` and could lead now. Those in maintenance come last.
     pub fn first_electable(&self, brokers: &[BrokerId], holders: &[Holder]) -> Option<Holder> {
-        brokers.iter().filter_map(|&broker| self.rules.image.active(broker)).find(|it| holders.contains(it))
+        let image = self.rules.image;
+        let electable =
+            brokers.iter().filter_map(|&broker| image.active(broker)).filter(|it| holders.contains(it));
+        electable.min_by_key(|it| image.is_in_maintenance(it.broker))
     }
 
     pub fn is_changed(&self) -> bool {

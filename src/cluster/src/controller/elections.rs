@@ -59,6 +59,7 @@ impl Draft<'_> {
     /// The preferred leader, if it could lead now.
     pub fn preferred(&self) -> Option<Holder> {
         self.first_electable(self.new.replicas.get(..1)?, &self.new.isr)
+            .filter(|preferred| !self.rules.image.is_in_maintenance(preferred.broker))
     }
 
     fn best_reported<'a>(
@@ -130,7 +131,12 @@ impl Controller<'_> {
                         draft.elect(preferred);
                         return Ok(());
                     }
-                    (PreferredLeaderNotAvailable, "The preferred leader was not available.")
+                    match draft.new.replicas.first() {
+                        Some(&first) if draft.rules.image.is_in_maintenance(first) => {
+                            (PreferredLeaderNotAvailable, "The preferred leader is in maintenance.")
+                        }
+                        _ => (PreferredLeaderNotAvailable, "The preferred leader was not available."),
+                    }
                 }
                 Election::Unclean if leader.is_none() => {
                     match draft.successor().or_else(|| draft.survivor(log_ends)) {

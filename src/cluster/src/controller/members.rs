@@ -32,6 +32,7 @@ impl Controller<'_> {
             );
             return Err(Refusal::new(ErrorCode::InvalidRequest, why));
         }
+        self.end_maintenance(broker);
         match self.as_registered(broker) {
             Some(member) => self.plan.put(Key::Member(broker), &Member { leaving: true, ..member }),
             None => self.plan.delete(Key::Member(broker)),

@@ -8,6 +8,7 @@ mod draft;
 mod elections;
 mod isr;
 mod log_ends;
+mod maintenance;
 mod members;
 mod placement;
 mod plan;

@@ -45,7 +45,9 @@ impl Controller<'_> {
         self.view.staged.keys().for_each(|&id| self.plan.delete(Key::Partition(id)));
         let restarted = self.restarted();
         let needs_nothing = |partition: &Partition| {
-            partition.leader.is_some_and(|leader| !restarted.contains(&leader))
+            partition
+                .leader
+                .is_some_and(|leader| !restarted.contains(&leader) && !image.is_in_maintenance(leader))
                 && partition.reassignment.is_none()
                 && partition.isr.iter().all(|member| image.is_electable(member))
                 && partition.former.iter().all(|&broker| is_known(image, broker))
@@ -106,6 +108,8 @@ impl Controller<'_> {
                 && let Some(preferred) = draft.preferred().filter(|preferred| preferred.broker != leader)
             {
                 draft.elect(preferred);
+            } else if let Some(relief) = draft.relief() {
+                draft.elect(relief);
             }
         } else if let Some(successor) = draft.successor() {
             draft.elect(successor);

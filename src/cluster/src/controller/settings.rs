@@ -167,7 +167,8 @@ impl Controller<'_> {
     fn alter_broker(&mut self, broker: Option<BrokerId>, alteration: &Alteration) -> Result<(), Refusal> {
         let image = &self.view.image;
         let old = image.dynamic_settings(broker);
-        let settings = alteration.applied_to(old, |name| Some(broker_key(name)?.key))?;
+        let mut settings = alteration.applied_to(old, |name| Some(broker_key(name)?.key))?;
+        super::maintenance::tidy(broker, &mut settings)?;
         check_size(&settings)?;
         let weaker = [image.dynamic_settings(None), &self.policy.settings];
         check_dynamic_broker_settings(&settings, &weaker[usize::from(broker.is_none())..])

@@ -261,7 +261,8 @@ impl Controller<'_> {
     fn add_partitions(&mut self, topic: TopicId, mut record: TopicRecord, added: Vec<Replicas>) {
         for replicas in added {
             let isr: Arc<[Holder]> = replicas.iter().filter_map(|&it| self.view.image.active(it)).collect();
-            let leader = isr.first().map(|first| first.broker);
+            let leader =
+                isr.iter().map(|it| it.broker).min_by_key(|&it| self.view.image.is_in_maintenance(it));
             let partition = Partition { leader, isr, replicas, ..Partition::default() };
             self.plan.put(Key::Partition(PartitionId { topic, index: record.partitions as i32 }), &partition);
             record.partitions += 1;

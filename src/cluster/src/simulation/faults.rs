@@ -4,7 +4,8 @@ use shardlog_wire::BrokerId;
 
 use super::office::Job;
 use super::world::{Message, Millis, STORE, World};
-use crate::{Election, Move, NewTopic, PartitionId};
+use crate::config::MAINTENANCE_KEY;
+use crate::{Alteration, Edit, Election, Move, NewTopic, PartitionId, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -32,10 +33,12 @@ pub enum Fault {
     Elect,
     Unregister,
     CreateTopic,
+    /// Begins or ends it.
+    Maintenance,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 18] = {
+    pub const ALL: [Fault; 19] = {
         use Fault::*;
         [
             Kill,
@@ -56,6 +59,7 @@ impl Fault {
             Elect,
             Unregister,
             CreateTopic,
+            Maintenance,
         ]
     };
 }
@@ -94,6 +98,11 @@ impl World {
             }
             Fault::Elect => self.elect(id),
             Fault::Unregister => self.ask(Job::Unregister(victim)),
+            Fault::Maintenance => {
+                let edit = if image.is_in_maintenance(victim) { Edit::Subtract } else { Edit::Append };
+                let edits = [(MAINTENANCE_KEY.to_owned(), edit(victim.to_string()))].into();
+                self.ask(Job::Alter(Alteration { resource: Resource::Broker(None), replace: false, edits }));
+            }
             Fault::CreateTopic => (0..2).for_each(|_| self.create_topic("second", 1)),
             _ => self.befall(victim, fault),
         }

@@ -24,6 +24,7 @@ pub enum Job {
     Reassign(Move),
     Elect(Election, PartitionId),
     Unregister(BrokerId),
+    Alter(crate::Alteration),
 }
 
 #[derive(Clone)]
@@ -146,6 +147,7 @@ impl Office {
                 Job::Create(topic) => _ = controller.create_topics(&[topic]),
                 Job::Reassign(change) => _ = controller.reassign(&[change], true),
                 Job::Elect(kind, id) => _ = controller.elect_leaders(kind, &[id], &self.log_ends),
+                Job::Alter(alteration) => _ = controller.alter_settings(&[alteration]),
                 Job::Unregister(broker) => _ = controller.unregister(broker),
             }
         }

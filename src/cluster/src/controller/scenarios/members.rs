@@ -74,3 +74,24 @@ fn the_offsets_topic_grows_as_brokers_join_but_not_back_onto_one_being_drained()
     join(&mut it, 3);
     assert_eq!(numbers(offsets(&it).isr_brokers()), [1, 2, 3]);
 }
+
+#[test]
+fn a_broker_is_behind_while_it_has_something_to_catch_up_with() {
+    let mut it = Cluster::with_topic(&[1, 2], 2);
+    let behind = |it: &Cluster| [1, 2, 3].map(|id| it.image().replicas_behind(BrokerId(id)));
+    assert_eq!(it.reassign(Some(&[1, 2, 3])), None);
+    assert_eq!(behind(&it), [0, 0, 0], "3 is only being added");
+    assert_eq!(it.reassign(None), None);
+
+    it.store.put(Key::Broker(BrokerId(2)), &Registration { generation: Generation(9), ..Default::default() });
+    assert_eq!(behind(&it), [0, 1, 0], "the ISR names 2 as it was before its crash");
+    it.settle(false);
+    it.propose(&[], &[2]);
+    assert_eq!(behind(&it), [0, 0, 0]);
+
+    it.lose(&[1, 2]);
+    it.start_unclean(1);
+    assert_eq!(behind(&it)[0], 0, "the partition waits for 2");
+    it.start_unclean(2);
+    assert_eq!(behind(&it), [1, 1, 0]);
+}

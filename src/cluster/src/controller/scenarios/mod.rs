@@ -1,6 +1,7 @@
 //! The controller's decisions, one story at a time, over a store in memory.
 
 mod elections;
+mod maintenance;
 mod members;
 mod placement;
 mod reassignment;
