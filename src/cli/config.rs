@@ -14,7 +14,8 @@ Examples:
   shardlog config describe --topic orders --all
   shardlog config alter --topic orders --add-config 'segment.ms=60000,cleanup.policy=[compact,delete]'
   shardlog config alter --broker-defaults --add-config log.retention.ms=86400000
-  shardlog config alter --entity-type brokers --entity-name 1 --delete-config message.max.bytes";
+  shardlog config alter --entity-type brokers --entity-name 1 --delete-config message.max.bytes
+  shardlog config check server.properties";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -50,6 +51,8 @@ enum Action {
         #[arg(long, group = "change", value_name = "KEY", value_delimiter = ',')]
         delete_config: Vec<String>,
     },
+    /// Check a broker's file as a start would, without binding a port or opening its data
+    Check(super::check::Check),
 }
 
 #[derive(Args)]
@@ -119,6 +122,7 @@ fn pairs(text: &str) -> Result<Pairs, &'static str> {
 impl Config {
     pub fn run(self) -> Result<()> {
         match self.action {
+            Action::Check(check) => check.run(self.format),
             Action::Describe { entity, all } => {
                 let resource = entity.resource()?;
                 let entries = self.connection.admin()?.describe_configs(&resource)?;

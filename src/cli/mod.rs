@@ -2,12 +2,14 @@
 
 mod args;
 mod bench;
+mod check;
 mod cluster;
 mod config;
 mod consume;
 mod group;
 mod http;
 mod log;
+mod man;
 mod output;
 mod produce;
 mod serve;
@@ -49,7 +51,7 @@ enum Command {
     Group(group::Group),
     /// List and describe transactions, and abort hanging ones
     Txn(txn::Txn),
-    /// Show and change the settings of topics and brokers
+    /// Show and change the settings of topics and brokers, and check a broker's file
     Config(config::Config),
     /// Show a cluster, move replicas between its brokers, or try one out
     Cluster(cluster::Cluster),
@@ -66,6 +68,8 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Man(man::ManPages),
 }
 
 impl Cli {
@@ -85,6 +89,7 @@ impl Cli {
             Command::Top(top) => top.run(),
             Command::Tune(tune) => tune.run(),
             Command::Completions { shell } => print_completions(shell),
+            Command::Man(pages) => pages.run(Cli::command()),
         };
         match outcome {
             Err(error) if is_closed_pipe(&error) => Ok(()),

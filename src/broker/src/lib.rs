@@ -1,6 +1,7 @@
 //! The broker: configuration, connections, request handlers and replicas.
 
 mod api;
+mod check;
 pub mod config;
 mod connection;
 mod coordinators;
@@ -12,9 +13,12 @@ mod listen;
 mod migrate;
 mod monitor;
 mod plane;
+mod readiness;
 mod serve;
 mod shard;
+mod systemd;
 mod transactions;
 
+pub use check::{Findings, check};
 pub use migrate::{MigrateError, Migrated, migrate};
 pub use serve::{Ready, ServeError, serve};

@@ -13,6 +13,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// Loopback has no link to share. BBR would pace it all the same, with a timer for each packet, which doubles the
 /// CPU time of a fetch. This one does not pace, and every kernel lets every user have it.
 const LOOPBACK_CONGESTION_CONTROL: &str = "reno";
+const CONGESTION_REMEDY: &str =
+    "set socket.congestion.control to one in net.ipv4.tcp_allowed_congestion_control";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}; {}", self.remedy())]
@@ -30,9 +32,7 @@ impl BindError {
                 format!("stop the process that has the port, or choose another in {key}")
             }
             io::ErrorKind::PermissionDenied => format!("choose a port above 1023 in {key}"),
-            io::ErrorKind::Unsupported => {
-                "set socket.congestion.control to one in net.ipv4.tcp_allowed_congestion_control".to_owned()
-            }
+            io::ErrorKind::Unsupported => CONGESTION_REMEDY.to_owned(),
             _ => format!("give an address of this machine in {key}"),
         }
     }
@@ -90,6 +90,13 @@ impl Acceptor {
             }
         }
     }
+}
+
+/// Tries it on a socket that is never bound.
+pub fn check_congestion_control(name: &str) -> Result<(), String> {
+    let tried =
+        TcpSocket::new_v4().and_then(|socket| Ok(setsockopt(&socket, sockopt::TcpCongestion, &name.into())?));
+    tried.map_err(|cause| format!("{name:?} cannot be used: {cause}; {CONGESTION_REMEDY}"))
 }
 
 fn listen_on(Address { host, port }: &Address, options: SocketOptions) -> io::Result<TcpListener> {

@@ -141,7 +141,7 @@ impl Monitor {
     }
 
     pub async fn scrape(&self) -> Registry {
-        let phase = self.phase();
+        let is_ready = crate::readiness::obstacle(self).is_none();
         let State { image, plane, controller, .. } = self.state().clone();
         let mut registry = Registry::default();
         self.add_process(registry.sub_registry_with_prefix("process"));
@@ -150,7 +150,7 @@ impl Monitor {
         let build = Family::<_, Gauge>::default();
         build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
         own.register("build_info", "Always 1; the label gives the version", build);
-        own.register("ready", "1 while requests are served", gauge(usize::from(phase == Phase::Ready)));
+        own.register("ready", "1 while it serves, and has caught up", gauge(usize::from(is_ready)));
         own.register("topics", "Topics in the cluster", gauge(image.topics().len()));
         own.register("partitions", "Partitions in the cluster", gauge(image.partition_count()));
         add_cluster(own, &image, controller.map(|it| it.health()).unwrap_or_default());

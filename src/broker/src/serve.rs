@@ -14,11 +14,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Address, Config, one_line};
 use crate::data_dir::{DataDirError, DataDirs, Metadata};
-use crate::http;
 use crate::joining::{self, Served};
 use crate::listen::{Acceptor, BindError, SocketOptions};
 use crate::monitor::Monitor;
 use crate::plane::{DataPlane, PlaneError};
+use crate::{http, systemd};
 
 const HTTP_OPTIONS: SocketOptions = SocketOptions {
     backlog: 128,
@@ -135,6 +135,7 @@ impl Node {
         let Node { config, listeners, http, monitor, dirs, metadata } = self;
         let (mut stop, etcd) = (pin!(stop), store.etcd().cloned());
         let admitted = async {
+            systemd::joining();
             let (policy, options) = (joining::policy(&config), joining::options(&config, dirs));
             let mut service = ControllerService::open(store, policy, options).await?;
             dirs.check_cluster(&service.image().cluster_id)?;
@@ -153,7 +154,7 @@ impl Node {
         let plane = Arc::new(DataPlane::start(config.clone(), controller.clone())?);
         let (served, last_run) = (Served { plane: &plane, monitor: &monitor, etcd }, dirs.take_clean_stop()?);
         tokio::select! {
-            opened = served.apply(service.image(), None) => opened?,
+            opened = systemd::recovering(served.apply(service.image(), None)) => opened?,
             // Recovery may take long, and can be begun again from any point.
             () = &mut stop => return Ok(()),
         }
@@ -174,10 +175,12 @@ impl Node {
                 http,
                 shard_cpus: plane.shard_cpus(),
             });
+            systemd::serving();
             join_all(listeners.iter().enumerate().map(|(index, it)| accept(it, index, &plane))).await
         };
         let stop = async {
             stop.await;
+            systemd::stopping();
             monitor.set_stopping();
         };
         let outcome = tokio::select! {

@@ -146,7 +146,7 @@ impl Broker {
         command
     }
 
-    /// Starts the process, and waits until it is ready.
+    /// Starts the process, and waits until it serves.
     #[track_caller]
     pub fn launch(&mut self) {
         self.spawn();
@@ -166,7 +166,9 @@ impl Broker {
         wait_until(&format!("{} to be ready", self.name()), || {
             assert_eq!(self.process().exit_status(), None, "the broker exited while starting");
             if has_http {
-                http::get(&self.http_address(), "/health/ready").is_ok_and(|reply| reply.status == 200)
+                // A test may be keeping it from catching up.
+                let serves = |reply: HttpReply| reply.status == 200 || reply.body.starts_with("catching up");
+                http::get(&self.http_address(), "/health/ready").is_ok_and(serves)
             } else {
                 TcpStream::connect(self.address()).is_ok()
             }

@@ -21,7 +21,8 @@ use prometheus_client::encoding::prometheus_text;
 use tokio::task::JoinHandle;
 
 use crate::listen::Acceptor;
-use crate::monitor::{Monitor, Phase};
+use crate::monitor::Monitor;
+use crate::readiness;
 
 /// Past this the oldest is closed, so that idle connections cannot lock a health check out.
 const MAX_CONNECTIONS: usize = 32;
@@ -73,11 +74,9 @@ pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, token: Option<Stri
 }
 
 async fn ready(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
-    match monitor.phase() {
-        Phase::Starting => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
-        Phase::Ready => (StatusCode::OK, "ready\n"),
-        Phase::Fenced => (StatusCode::SERVICE_UNAVAILABLE, "fenced\n"),
-        Phase::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+    match readiness::obstacle(&monitor) {
+        None => (StatusCode::OK, "ready\n".to_owned()),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     }
 }
 

@@ -89,11 +89,21 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a panic stops the process")
 }
 
+fn chosen_cpus(config: &Config) -> Result<Vec<usize>, PlaneError> {
+    let (topology, seat) = (Topology::read(&Root::this_machine()), config.node_id.0 as usize);
+    Ok(topology.choose(&config.shard_cpus, &host::allowed_cpus()?, seat)?)
+}
+
 impl DataPlane {
+    /// Whether the shards that `config` asks for can be had on this machine.
+    pub fn check(config: &Config) -> Result<(), PlaneError> {
+        let shards = config.shard_count.unwrap_or(chosen_cpus(config)?.len());
+        Ok(pools::Pools::new(&config.balancing.reserved, shards).map(drop)?)
+    }
+
     /// Starts the shards, with no partitions. The data directories must exist and be locked.
     pub fn start(config: Arc<Config>, controller: ControllerHandle) -> Result<Self, PlaneError> {
-        let (topology, seat) = (Topology::read(&Root::this_machine()), config.node_id.0 as usize);
-        let chosen = topology.choose(&config.shard_cpus, &host::allowed_cpus()?, seat)?;
+        let chosen = chosen_cpus(&config)?;
         let cpus: Vec<_> =
             chosen.iter().copied().cycle().take(config.shard_count.unwrap_or(chosen.len())).collect();
         let resources = Arc::new(Resources::new(config, controller, &chosen, cpus.len())?);
@@ -133,6 +143,11 @@ impl DataPlane {
 
     fn placements(&self) -> MutexGuard<'_, Placements> {
         locked(&self.placements)
+    }
+
+    /// How many of this broker's replicas have yet to get into their ISR.
+    pub fn replicas_behind(&self) -> usize {
+        self.view().image.replicas_behind(self.resources.config.node_id)
     }
 
     /// The CPU of each shard.
