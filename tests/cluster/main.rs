@@ -10,6 +10,7 @@ mod coordinators;
 mod descriptions;
 mod divergence;
 mod elections;
+mod etcd_access;
 mod faults;
 mod followers;
 mod forwarding;

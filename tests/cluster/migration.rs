@@ -24,7 +24,7 @@ fn single_node() -> (Cluster, Topic, i64) {
     (cluster, topic, producer)
 }
 
-fn migrate(cluster: &Cluster) -> Finished {
+pub fn migrate(cluster: &Cluster) -> Finished {
     run(shardlog().args(["cluster", "migrate"]).args(cluster[1].command().get_args().skip(1)), "")
 }
 

@@ -3,7 +3,7 @@
 //! The steps are ordered so that after any of them either the node starts as before, or neither kind of start
 //! works until the move is run again. The two stores are never both in use.
 
-use shardlog_cluster::store::{Destination, EmbeddedStore, EtcdStore, Migration, StoreError};
+use shardlog_cluster::store::{Destination, EmbeddedStore, Migration, StoreError};
 
 use crate::config::{Config, one_line};
 use crate::data_dir::{DataDirError, DataDirs, Metadata};
@@ -49,7 +49,7 @@ async fn run(config: &Config) -> Result<Migrated, Cause> {
     if cluster.etcd_endpoints.is_empty() {
         return Err(Cause::NoEtcd);
     }
-    let etcd = EtcdStore::new(cluster.etcd_endpoints.clone(), &cluster.etcd_prefix);
+    let etcd = cluster.etcd();
     let (mut dirs, store_path) = DataDirs::open_to_migrate(&config.log_dirs, config.node_id)?;
     let embedded = EmbeddedStore::open(&store_path).map_err(Cause::Embedded)?;
     let migration = Migration::read(&embedded).await.map_err(Cause::Embedded)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use futures_util::future::join_all;
-use shardlog_cluster::store::{EmbeddedStore, EtcdStore, Store, StoreError};
+use shardlog_cluster::store::{EmbeddedStore, Store, StoreError};
 use shardlog_cluster::{ControllerService, Generation, Image, Plane, ServiceError};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -104,9 +104,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     let path = dirs.store_path();
     let node = Node { config: config.clone(), listeners, http, monitor, dirs, metadata };
     if metadata == Metadata::Etcd {
-        return node
-            .run(EtcdStore::new(cluster.etcd_endpoints.clone(), &cluster.etcd_prefix), stop, on_ready)
-            .await;
+        return node.run(cluster.etcd(), stop, on_ready).await;
     }
     let store = EmbeddedStore::open(&path).map_err(ServiceError::Store);
     async { node.run(store?, stop, on_ready).await }.await.map_err(|cause| match cause {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use shardlog_kafka::Port;
 use tempfile::TempDir;
 
+use crate::pki::Authority;
 use crate::{Process, http, wait_for, wait_until};
 
 /// An etcd cluster. Dropping it kills the members and deletes their data.
@@ -25,6 +26,10 @@ pub struct EtcdMember {
     dir: TempDir,
     port: Port,
     peer_port: Port,
+    /// For brokers. The harness goes on using `port`.
+    tls_port: Option<Port>,
+    flags: Vec<String>,
+    has_logins: bool,
 }
 
 impl Etcd {
@@ -47,6 +52,41 @@ impl Etcd {
         let peers: Vec<_> = members.iter().map(|m| format!("{}=http://{}", m.name(), m.peer_port)).collect();
         members.iter_mut().for_each(|member| member.peers = peers.join(","));
         Self { members }
+    }
+
+    /// One running member, whose [`endpoints`](Self::endpoints) is HTTPS. With `--client-cert-auth` among
+    /// `flags`, it wants a certificate from `authority`.
+    #[track_caller]
+    pub fn start_with_tls(authority: &Authority, flags: &[&str]) -> Self {
+        let (mut etcd, own) = (Self::stopped(1), authority.issue("etcd"));
+        let member = &mut etcd.members[0];
+        member.tls_port = Some(Port::reserve().unwrap());
+        member.flags = vec![format!("--cert-file={}", own.certificate), format!("--key-file={}", own.key)];
+        if flags.contains(&"--client-cert-auth") {
+            member.flags.push(format!("--trusted-ca-file={}", authority.truststore()));
+        }
+        member.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        etcd.launch();
+        etcd
+    }
+
+    /// Adds a user, with the password `NAME-secret`, who may read and write under `prefix/` alone.
+    #[track_caller]
+    pub fn add_user(&self, name: &str, prefix: &str) {
+        let (key, range_end) = (encode(&format!("{prefix}/")), encode(&format!("{prefix}0")));
+        let permission = json!({ "permType": "READWRITE", "key": key, "range_end": range_end });
+        self.call("auth/user/add", &json!({ "name": name, "password": format!("{name}-secret") }));
+        self.call("auth/role/add", &json!({ "name": name }));
+        self.call("auth/role/grant", &json!({ "name": name, "perm": permission }));
+        self.call("auth/user/grant", &json!({ "user": name, "role": name }));
+    }
+
+    /// From now on only users get in, and the harness is `root`.
+    #[track_caller]
+    pub fn require_logins(&mut self) {
+        self.add_user("root", "/root");
+        self.call("auth/enable", &json!({}));
+        self.members.iter_mut().for_each(|member| member.has_logins = true);
     }
 
     /// The one on the `PATH`, or else the one that `tests/install` unpacked.
@@ -85,7 +125,8 @@ impl Etcd {
 
     /// The value for `etcd.endpoints`.
     pub fn endpoints(&self) -> String {
-        self.members.iter().map(EtcdMember::address).collect::<Vec<_>>().join(",")
+        let endpoint = |m: &EtcdMember| m.tls_url().unwrap_or_else(|| m.address());
+        self.members.iter().map(endpoint).collect::<Vec<_>>().join(",")
     }
 
     /// The index of the member that leads the others.
@@ -147,6 +188,9 @@ impl EtcdMember {
             dir: TempDir::with_prefix("etcd-").unwrap(),
             port: Port::reserve().unwrap(),
             peer_port: Port::reserve().unwrap(),
+            tls_port: None,
+            flags: Vec::new(),
+            has_logins: false,
         }
     }
 
@@ -178,6 +222,10 @@ impl EtcdMember {
         self.frozen = false;
     }
 
+    fn tls_url(&self) -> Option<String> {
+        self.tls_port.as_ref().map(|port| format!("https://{port}"))
+    }
+
     fn name(&self) -> String {
         format!("etcd-{}", self.port.number())
     }
@@ -189,7 +237,9 @@ impl EtcdMember {
 
     fn spawn(&mut self) {
         let (clients, peers) = (format!("http://{}", self.port), format!("http://{}", self.peer_port));
+        let clients = clients + &self.tls_url().map(|url| format!(",{url}")).unwrap_or_default();
         let mut etcd = Command::new(Etcd::program());
+        etcd.args(&self.flags);
         etcd.args(["--name", &self.name(), "--initial-cluster", &self.peers]);
         etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
         etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
@@ -201,7 +251,17 @@ impl EtcdMember {
         if self.frozen {
             return None;
         }
-        let reply = http::exchange(&self.address(), "POST", &format!("/v3/{method}"), &request.to_string());
+        if !self.has_logins {
+            return self.post(method, &[], request);
+        }
+        let login =
+            self.post("auth/authenticate", &[], &json!({ "name": "root", "password": "root-secret" }))?;
+        self.post(method, &[&format!("Authorization: {}", login["token"].as_str()?)], request)
+    }
+
+    fn post(&self, method: &str, headers: &[&str], request: &Value) -> Option<Value> {
+        let path = format!("/v3/{method}");
+        let reply = http::exchange_with(&self.address(), "POST", &path, headers, &request.to_string());
         serde_json::from_str(&reply.ok().filter(|reply| reply.status == 200)?.body).ok()
     }
 }

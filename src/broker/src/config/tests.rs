@@ -87,7 +87,15 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("authorizer.class.name=Acl", "authorizer.class.name is a security setting"),
         ("security.inter.broker.protocol=SSL", "is a security setting"),
         ("etcd.endpoints=h", "etcd.endpoints: write a list of http://host:port"),
-        ("etcd.endpoints=https://h:2379", "no TLS"),
+        (
+            "etcd.endpoints=https://h:1\netcd.ssl.keystore.location=absent",
+            "etcd.ssl.keystore.location: absent",
+        ),
+        (
+            "etcd.endpoints=https://g:1,h:1\netcd.ssl.truststore.location=ca",
+            "http://h:1 in etcd.endpoints is not",
+        ),
+        ("etcd.endpoints=h:1\netcd.password=secret", "etcd.username and etcd.password go together"),
         ("etcd.endpoints=http://me:secret@h:2379", "etcd.endpoints has a login"),
         ("etcd.prefix=", "etcd.prefix: give the cluster's keys a place"),
         ("broker.session.timeout.ms=500", "at least 2000"),

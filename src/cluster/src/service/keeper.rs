@@ -86,8 +86,8 @@ pub(super) async fn compact_history(shared: &Shared) {
             Ok(true) => compacted = Some(revision),
             Ok(false) if std::mem::replace(&mut has_told, true) => {}
             Ok(false) => tracing::warn!(
-                "etcd holds keys outside etcd.prefix, so its history is left alone; give etcd \
-                 --auto-compaction-retention, and set etcd.compaction.interval.ms=-1"
+                "etcd holds keys outside etcd.prefix, or does not let this user look there, so its history is \
+                 left alone; give etcd --auto-compaction-retention, and set etcd.compaction.interval.ms=-1"
             ),
             Err(error) => tracing::debug!("etcd's history was not compacted: {error}"),
         }

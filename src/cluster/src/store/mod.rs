@@ -11,8 +11,8 @@ mod migration;
 use std::future::Future;
 
 pub use embedded::EmbeddedStore;
-pub use etcd::EtcdStore;
 pub(crate) use etcd::Leases;
+pub use etcd::{EtcdAccess, EtcdStore};
 pub(crate) use migration::MIGRATION_KEY;
 pub use migration::{Destination, Migration};
 use tokio::sync::mpsc;

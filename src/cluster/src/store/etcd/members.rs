@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
+use super::access::{EtcdAccess, explain};
 use crate::store::StoreError;
 
 /// How long a request that may be repeated waits for one member before the next is asked as well.
@@ -18,6 +19,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Members {
     endpoints: Vec<String>,
+    access: EtcdAccess,
     /// Each is made on first use, on that thread's runtime, and dropped when it fails.
     clients: Mutex<Vec<Option<Client>>>,
     /// The member that answered last.
@@ -26,13 +28,18 @@ pub(super) struct Members {
 
 impl Members {
     /// `endpoints` must not be empty.
-    pub fn new(endpoints: Vec<String>) -> Members {
-        Members { clients: vec![None; endpoints.len()].into(), endpoints, current: AtomicUsize::new(0) }
+    pub fn new(endpoints: Vec<String>, access: EtcdAccess) -> Members {
+        Members {
+            clients: vec![None; endpoints.len()].into(),
+            endpoints,
+            access,
+            current: AtomicUsize::new(0),
+        }
     }
 
     /// The same members, over other connections.
     pub fn apart(&self) -> Members {
-        Members::new(self.endpoints.clone())
+        Members::new(self.endpoints.clone(), self.access.clone())
     }
 
     /// Asks the current member only: for a request that is costly, or not to be repeated.
@@ -97,7 +104,7 @@ impl Members {
         }
         // A member that is cut off from its leader then says so, where it would fall silent.
         let options = ConnectOptions::new().with_require_leader(true).with_connect_timeout(ANSWER_TIMEOUT);
-        let client = Client::connect([&self.endpoints[member]], Some(options)).await?;
+        let client = self.access.connect(&self.endpoints[member], options).await?;
         Ok(self.clients()[member].insert(client).clone())
     }
 
@@ -107,6 +114,9 @@ impl Members {
 }
 
 pub(super) fn root_cause(error: &etcd_client::Error) -> String {
+    if let Some(explained) = explain(error) {
+        return explained;
+    }
     let etcd_client::Error::GRpcStatus(status) = error else { return error.to_string() };
     let causes = std::iter::successors(status.source(), |&cause| cause.source());
     causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)

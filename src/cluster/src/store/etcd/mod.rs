@@ -3,6 +3,7 @@
 //! Every transaction also puts the key `writes`, so that key's version counts them. Unlike etcd's revision,
 //! which others' keys move too, the count tells whether the store has gone back to an older state.
 
+mod access;
 mod history;
 mod leases;
 mod members;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
+pub use access::EtcdAccess;
 use etcd_client::{Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, TxnOp};
 pub(crate) use leases::Leases;
 use members::Members;
@@ -37,9 +39,9 @@ pub struct EtcdStore {
 
 impl EtcdStore {
     /// Connects on first use. `endpoints` must not be empty.
-    pub fn new(endpoints: Vec<String>, prefix: &str) -> EtcdStore {
+    pub fn new(endpoints: Vec<String>, prefix: &str, access: EtcdAccess) -> EtcdStore {
         let prefix = format!("{}/", prefix.trim_end_matches('/')).into();
-        EtcdStore { members: Arc::new(Members::new(endpoints)), prefix, writes: Arc::default() }
+        EtcdStore { members: Arc::new(Members::new(endpoints, access)), prefix, writes: Arc::default() }
     }
 
     /// How many transactions the store has run, as far as has been read. It never falls.
