@@ -28,7 +28,7 @@ impl Signer {
     fn new(id: &'static str) -> Self {
         Self(
             id,
-            Algorithm::ES256,
+            Algorithm::ES384,
             EncodingKey::from_ec_der(rcgen::KeyPair::generate().unwrap().serialized_der()),
         )
     }

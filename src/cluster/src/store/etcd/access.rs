@@ -1,5 +1,6 @@
 //! How a broker gets into etcd: TLS, a client certificate, a password.
 
+use std::error::Error as _;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -117,6 +118,24 @@ pub(super) fn explain(error: &Error) -> Option<String> {
         return shardlog_security::tls::explain_within(status).map(in_etcds_keys);
     };
     Some(words.to_owned())
+}
+
+/// What to add to the cause when a member takes a new connection and then hangs up. That is all that
+/// shows of a refused client certificate in TLS 1.3, and of plain HTTP at a port with TLS.
+pub(super) fn hint(error: &Error, endpoint: &str) -> &'static str {
+    let Error::GRpcStatus(status) = error else { return "" };
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source()).peekable();
+    let never_connected = |cause: String| cause.contains("tcp connect error") || cause.contains("dns error");
+    if causes.peek().is_none()
+        || explain(error).is_some()
+        || causes.map(ToString::to_string).any(never_connected)
+    {
+        ""
+    } else if endpoint.starts_with("https://") {
+        "; if it wants a client certificate, check that etcd.ssl.keystore.location has one that it trusts"
+    } else {
+        "; if it has TLS, write https://"
+    }
 }
 
 fn in_etcds_keys(message: String) -> String {

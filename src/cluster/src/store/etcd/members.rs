@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
-use super::access::{EtcdAccess, explain};
+use super::access::{EtcdAccess, explain, hint};
 use crate::store::StoreError;
 
 /// How long a request that may be repeated waits for one member before the next is asked as well.
@@ -89,8 +89,10 @@ impl Members {
         patience: Duration,
         request: impl FnOnce(Client) -> F,
     ) -> Result<T, String> {
+        let is_new = self.clients()[member].is_none();
         let why = match timeout(patience, async { request(self.client(member).await?).await }).await {
             Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) if is_new => root_cause(&error) + hint(&error, &self.endpoints[member]),
             Ok(Err(error)) => root_cause(&error),
             Err(_) => format!("no answer in {patience:?}"),
         };
