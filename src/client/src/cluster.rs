@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use shardlog_wire::messages::MetadataRequest;
 use shardlog_wire::messages::metadata_request::MetadataRequestTopic;
 use tokio::time::{sleep, timeout};
@@ -50,13 +51,15 @@ impl Metadata {
     }
 }
 
-pub(crate) fn address_of(host: &str, port: i32) -> String {
+/// `host:port`, with an IPv6 address in brackets.
+pub fn address_of(host: &str, port: i32) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 impl Cluster {
     /// Fails at once if no bootstrap server answers: a wrong address should not look like a hang.
-    pub async fn connect(config: ClientConfig) -> Result<Arc<Self>> {
+    pub async fn connect(mut config: ClientConfig) -> Result<Arc<Self>> {
+        config.load_security().await?;
         let bootstrap = config.bootstrap()?;
         let cluster = Self { config, bootstrap, brokers: Mutex::default(), connections: Mutex::default() };
         cluster.any().await?;
@@ -104,13 +107,19 @@ impl Cluster {
         let known: BTreeSet<_> = lock(&self.brokers).values().chain(&self.bootstrap).cloned().collect();
         let mut addresses = Vec::from_iter(known);
         fastrand::shuffle(&mut addresses);
-        let attempts = addresses.iter().zip(0..).map(|(address, place)| {
-            Box::pin(async move {
-                pause(STAGGER * place).await;
-                self.connection(address, Lane::Prompt).await
-            })
+        let attempts = addresses.iter().zip(0..).map(|(address, place)| async move {
+            pause(STAGGER * place).await;
+            self.connection(address, Lane::Prompt).await
         });
-        Ok(select_ok(attempts).await?.0)
+        let (mut attempts, mut failures) = (FuturesUnordered::from_iter(attempts), Vec::new());
+        while let Some(outcome) = attempts.next().await {
+            match outcome {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failures.push(error),
+            }
+        }
+        // A broker that is down must not hide that the others refuse us.
+        Err(failures.into_iter().max_by_key(Error::is_authentication).expect("there is a bootstrap server"))
     }
 
     /// Asks about these topics, and notes the brokers' addresses.

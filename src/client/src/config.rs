@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use shardlog_security::ClientSecurity;
 use tokio::time::Instant;
 
+use crate::security_keys::{SecurityKeys, is_security_key};
 use crate::{Error, Result};
 
 /// How to reach the cluster, and how patient to be with it.
@@ -28,6 +30,10 @@ pub struct ClientConfig {
     pub retry_backoff_max: Duration,
     /// `metadata.max.age.ms`, 5 min: how soon new partitions are noticed.
     pub metadata_max_age: Duration,
+    /// TLS and the login; by default neither. If `security.protocol`, `ssl.*` or `sasl.*` keys are
+    /// [set](Self::set), connecting loads those instead.
+    pub security: ClientSecurity,
+    security_keys: SecurityKeys,
 }
 
 impl ClientConfig {
@@ -41,11 +47,18 @@ impl ClientConfig {
             retry_backoff: Duration::from_millis(100),
             retry_backoff_max: Duration::from_secs(1),
             metadata_max_age: Duration::from_secs(300),
+            security: ClientSecurity::default(),
+            security_keys: SecurityKeys::default(),
         }
     }
 
     /// Sets a field by its Kafka key. An unknown key is an error.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        require_known(self.set_if_known(key, value)?, key)
+    }
+
+    /// The same, for a file that other clients read too. Returns whether the key is known.
+    pub fn set_if_known(&mut self, key: &str, value: &str) -> Result<bool> {
         let property = Property { key, value };
         match key {
             "bootstrap.servers" => value.clone_into(&mut self.bootstrap_servers),
@@ -56,14 +69,26 @@ impl ClientConfig {
             "retry.backoff.ms" => self.retry_backoff = property.millis()?,
             "retry.backoff.max.ms" => self.retry_backoff_max = property.millis()?,
             "metadata.max.age.ms" => self.metadata_max_age = property.millis()?,
-            _ => return Err(Error::Invalid(format!("{key:?} is not a setting of this client"))),
+            _ if is_security_key(key) => _ = self.security_keys.0.insert(key.to_owned(), value.to_owned()),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Off the runtime, as it reads files and may ask for a token.
+    pub(crate) async fn load_security(&mut self) -> Result<()> {
+        let SecurityKeys(keys) = std::mem::take(&mut self.security_keys);
+        if !keys.is_empty() {
+            let loaded = tokio::task::spawn_blocking(move || ClientSecurity::load(&keys)).await;
+            self.security = loaded.map_err(|_| Error::Closed)?.map_err(|error| Error::Invalid(error.0))?;
         }
         Ok(())
     }
 
     pub(crate) fn bootstrap(&self) -> Result<Vec<String>> {
+        let scheme = format!("{}://", self.security.protocol().name());
         let address = |entry: &str| {
-            let address = entry.trim().trim_start_matches("PLAINTEXT://");
+            let address = entry.trim().trim_start_matches(&scheme);
             let parts = address.rsplit_once(':');
             let valid = parts.is_some_and(|(host, port)| {
                 !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
@@ -98,6 +123,10 @@ pub(crate) fn wire_millis(duration: Duration) -> i32 {
 
 pub(crate) fn require(holds: bool, otherwise: impl Display) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Invalid(otherwise.to_string())) }
+}
+
+pub(crate) fn require_known(is_known: bool, key: &str) -> Result<()> {
+    require(is_known, format_args!("{key:?} is not a setting of this client"))
 }
 
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use shardlog_security::{ClientSecurity, Protocol};
 use shardlog_wire::{ApiKey, Malformed, Request, guard};
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::TcpStream;
@@ -26,7 +27,14 @@ pub(crate) struct Connection {
     versions: Arc<Versions>,
     request_timeout: Duration,
     /// Bounded by its users, each of which limits what it has in flight.
-    calls: mpsc::UnboundedSender<(Encoded, Waiter)>,
+    calls: mpsc::UnboundedSender<Call>,
+}
+
+#[derive(Debug)]
+enum Call {
+    Request(Encoded, Waiter),
+    /// The broker takes nothing before this time.
+    Throttle(Instant),
 }
 
 #[derive(Debug)]
@@ -51,6 +59,12 @@ pub(crate) struct Pending {
     connection: Connection,
 }
 
+impl Pending {
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+}
+
 impl Future for Pending {
     type Output = Result<Bytes>;
 
@@ -64,7 +78,8 @@ impl Future for Pending {
 
 impl Connection {
     pub async fn open(address: &str, config: &ClientConfig) -> Result<Self> {
-        let link = timeout(config.connect_timeout, Socket::open(address, &config.client_id)).await;
+        refresh(&config.security).await;
+        let link = timeout(config.connect_timeout, Socket::open(address, config)).await;
         let link = link.unwrap_or_else(|_| Err(Error::unreachable(address, no_reply())))?;
         let (calls, inbox) = mpsc::unbounded_channel();
         let connection = Self {
@@ -89,10 +104,14 @@ impl Connection {
     pub fn submit(&self, request: Encoded, parked: Duration) -> Pending {
         let (reply, receiver) = oneshot::channel();
         // If the task has ended, dropping the waiter says so.
-        _ = self
-            .calls
-            .send((request, Waiter { patience: self.request_timeout.saturating_add(parked), reply }));
+        let waiter = Waiter { patience: self.request_timeout.saturating_add(parked), reply };
+        _ = self.calls.send(Call::Request(request, waiter));
         Pending { reply: receiver, connection: self.clone() }
+    }
+
+    /// Holds further requests back. Only Produce needs this: the task sees the time in other replies.
+    pub fn throttle(&self, time: Duration) {
+        _ = self.calls.send(Call::Throttle(after(Instant::now(), time)));
     }
 
     /// One round trip, in the highest version up to `max_version`.
@@ -116,79 +135,138 @@ impl Connection {
     }
 }
 
+/// Reads changed certificates and renews a token that is due, off the runtime.
+async fn refresh(security: &ClientSecurity) {
+    if security.protocol() != Protocol::Plaintext {
+        let security = security.clone();
+        // The old ones stay in use, and the handshake or login says so if they will not do.
+        _ = tokio::task::spawn_blocking(move || security.refresh()).await;
+    }
+}
+
 struct Socket {
     address: Arc<str>,
     stream: TcpStream,
     session: Session,
-    written_bytes: usize,
+    security: ClientSecurity,
+    request_timeout: Duration,
+    /// Requests that wait for a throttle to end or a login to be renewed.
+    held: VecDeque<(Encoded, Waiter)>,
+    throttled_until: Option<Instant>,
     /// In the order of their requests. One that gets no reply has the count of written bytes it waits for.
     waiters: VecDeque<(Waiter, Option<usize>)>,
-    /// When the first waiter became the first: brokers answer in turn, so its time starts then.
+    /// When the first waiter became the first, or a throttle ended: brokers answer in turn, so its time starts then.
     turn_began: Instant,
+    was_answered: bool,
 }
 
 impl Socket {
-    async fn open(address: &str, client_id: &str) -> Result<Self> {
+    async fn open(address: &str, config: &ClientConfig) -> Result<Self> {
         let stream =
             TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
         let mut socket = Self {
             address: address.into(),
             stream: stream.map_err(|cause| Error::unreachable(address, cause))?,
-            session: Session::new(client_id),
-            written_bytes: 0,
+            session: Session::secured(&config.client_id, address, &config.security)?,
+            security: config.security.clone(),
+            request_timeout: config.request_timeout,
+            held: VecDeque::new(),
+            throttled_until: None,
             waiters: VecDeque::new(),
             turn_began: Instant::now(),
+            was_answered: false,
         };
         while !socket.session.is_ready() {
-            socket.transfer().await.map_err(|error| error.while_connecting(address))?;
+            if let Err(error) = socket.transfer().await {
+                // A TLS alert, which tells the broker's log why.
+                _ = socket.session.write_with(|slices| socket.stream.try_write_vectored(slices));
+                return Err(error.while_connecting(address, config.security.protocol()));
+            }
         }
         Ok(socket)
     }
 
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<(Encoded, Waiter)>) {
-        let error = loop {
-            let deadline = self.waiters.front().map(|(waiter, _)| after(self.turn_began, waiter.patience));
-            tokio::select! {
-                biased;
-                call = inbox.recv() => match call {
-                    Some((request, waiter)) => self.queue(&request, waiter),
-                    None => return,
-                },
-                outcome = self.transfer() => if let Err(error) = outcome { break error },
-                () = sleep_until_some(deadline) => break Error::disconnected(&self.address, no_reply()),
-            }
-        };
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Call>) {
+        let Err(mut error) = self.serve(&mut inbox).await else { return };
+        if !self.was_answered && !self.security.protocol().has_sasl() {
+            error = error.before_any_reply();
+        }
         // Closed first, so that whoever retries does not get this connection again.
         inbox.close();
-        for (waiter, _) in self.waiters {
+        let sent = self.waiters.into_iter().map(|(waiter, _)| waiter);
+        for waiter in sent.chain(self.held.into_iter().map(|(_, waiter)| waiter)) {
             _ = waiter.reply.send(Err(error.clone()));
         }
     }
 
-    fn queue(&mut self, request: &Encoded, waiter: Waiter) {
-        self.session.send_encoded(request.api, request.version, &request.parts, request.answered);
+    async fn serve(&mut self, inbox: &mut mpsc::UnboundedReceiver<Call>) -> Result<()> {
+        loop {
+            self.release().await?;
+            let patience = self.waiters.front().map(|(waiter, _)| waiter.patience);
+            let patience = patience.or((!self.session.is_ready()).then_some(self.request_timeout));
+            let deadline = patience.map(|patience| after(self.turn_began, patience));
+            let wake_at = self.throttled_until.or(deadline);
+            tokio::select! {
+                biased;
+                call = inbox.recv() => match call {
+                    Some(Call::Request(request, waiter)) => self.held.push_back((request, waiter)),
+                    Some(Call::Throttle(until)) => self.throttle(until),
+                    None => return Ok(()),
+                },
+                outcome = self.transfer() => outcome?,
+                () = sleep_until_some(wake_at) => match self.throttled_until.take() {
+                    Some(_) => self.turn_began = Instant::now(),
+                    None => return Err(Error::disconnected(&self.address, no_reply())),
+                },
+            }
+        }
+    }
+
+    fn throttle(&mut self, until: Instant) {
+        self.throttled_until = self.throttled_until.max(Some(until));
+    }
+
+    /// Queues the requests that may leave.
+    async fn release(&mut self) -> Result<()> {
+        if self.held.is_empty() || self.throttled_until.is_some() || !self.session.is_ready() {
+            return Ok(());
+        }
+        let must_renew = self.session.must_renew_login();
+        if must_renew {
+            refresh(&self.security).await;
+        }
         if self.waiters.is_empty() {
             self.turn_began = Instant::now();
         }
-        let end = self.written_bytes + self.session.unwritten();
-        self.waiters.push_back((waiter, (!request.answered).then_some(end)));
+        if must_renew {
+            return self.session.renew_login();
+        }
+        for (request, waiter) in self.held.drain(..) {
+            self.session.send_encoded(request.api, request.version, &request.parts, request.answered);
+            self.waiters.push_back((waiter, (!request.answered).then(|| self.session.queued_total())));
+        }
+        Ok(())
     }
 
     /// Writes or reads once, and serves the waiters. Loses nothing if cancelled.
     async fn transfer(&mut self) -> Result<()> {
         self.write_or_read().await.map_err(|cause| Error::disconnected(&self.address, cause))?;
         loop {
-            let message = match self.waiters.front() {
-                Some((_, Some(end))) if *end <= self.written_bytes => Bytes::new(),
-                _ => match self.session.next_reply()? {
-                    Some(reply) => reply.message,
-                    None => return Ok(()),
-                },
+            let (message, throttle) = match self.waiters.front() {
+                Some((_, Some(end))) if *end <= self.session.written_total() => (Bytes::new(), None),
+                _ => {
+                    let Some(reply) = self.session.next_reply()? else { return Ok(()) };
+                    let throttle = reply.throttle();
+                    (reply.message, throttle)
+                }
             };
             if let Some((waiter, _)) = self.waiters.pop_front() {
                 _ = waiter.reply.send(Ok(message));
             }
-            self.turn_began = Instant::now();
+            (self.turn_began, self.was_answered) = (Instant::now(), true);
+            if let Some(time) = throttle {
+                self.throttle(after(self.turn_began, time));
+            }
         }
     }
 
@@ -200,7 +278,7 @@ impl Socket {
             ready = writer.ready(Interest::WRITABLE), if has_output => {
                 ready?;
                 match self.session.write_with(|slices| writer.try_write_vectored(slices)) {
-                    Ok(count) => self.written_bytes += count,
+                    Ok(_) => {}
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                     Err(error) => return Err(error),
                 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use shardlog_security::Protocol;
 use shardlog_wire::{ApiKey, ErrorCode, Malformed, Offset, StrBytes};
 
 use crate::TopicPartition;
@@ -23,6 +24,16 @@ pub enum Error {
     #[error("lost the connection to {address}: {cause}")]
     #[non_exhaustive]
     Disconnected { address: String, cause: Arc<io::Error> },
+
+    /// TLS could not be set up: one side does not accept the other's certificate, for instance. Never retried.
+    #[error("the TLS handshake with {address} failed: {cause}")]
+    #[non_exhaustive]
+    Handshake { address: String, cause: String },
+
+    /// The broker refused the login, or no token could be had for it. Never retried.
+    #[error("cannot log in at {address}: {cause}")]
+    #[non_exhaustive]
+    Login { address: String, cause: String },
 
     /// A message does not follow the protocol.
     #[error("protocol error: {0}")]
@@ -106,6 +117,10 @@ fn explain(code: ErrorCode, message: Option<&str>) -> String {
         ErrorCode::InconsistentGroupProtocol => Some("its members share no assignor with this consumer"),
         ErrorCode::InvalidSessionTimeout => Some("session.timeout.ms is outside the broker's limits"),
         ErrorCode::NotController => Some("the cluster has no controller just now"),
+        ErrorCode::TopicAuthorizationFailed
+        | ErrorCode::GroupAuthorizationFailed
+        | ErrorCode::ClusterAuthorizationFailed
+        | ErrorCode::TransactionalIdAuthorizationFailed => Some("the ACLs do not allow this user to do that"),
         _ => None,
     });
     message.map_or_else(|| code.to_string(), |message| format!("{message} ({code})"))
@@ -142,6 +157,11 @@ impl Error {
         )
     }
 
+    /// Whether a TLS handshake or a login failed, which only other settings can mend.
+    pub fn is_authentication(&self) -> bool {
+        matches!(self, Self::Handshake { .. } | Self::Login { .. })
+    }
+
     pub(crate) fn is_retriable(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Disconnected { .. } => true,
@@ -171,17 +191,36 @@ impl Error {
         Self::Disconnected { address: address.to_owned(), cause: Arc::new(cause) }
     }
 
+    pub(crate) fn handshake(address: &str, cause: impl fmt::Display) -> Self {
+        Self::Handshake { address: address.to_owned(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn login(address: &str, cause: impl fmt::Display) -> Self {
+        Self::Login { address: address.to_owned(), cause: cause.to_string() }
+    }
+
     /// What a failure of the first exchange on a connection says about the address.
-    pub(crate) fn while_connecting(self, address: &str) -> Self {
+    pub(crate) fn while_connecting(self, address: &str, protocol: Protocol) -> Self {
         let cause = match self {
             Self::Disconnected { cause, .. } => cause.to_string(),
             Self::Protocol(cause) => cause.to_string(),
             other => return other,
         };
-        Self::unreachable(
-            address,
-            io::Error::other(format!("it does not answer as a plaintext broker ({cause})")),
-        )
+        let kind = if protocol == Protocol::Plaintext { "plaintext" } else { protocol.name() };
+        let cause =
+            format!("it does not answer as a {kind} broker ({cause}), so security.protocol may be wrong");
+        Self::unreachable(address, io::Error::other(cause))
+    }
+
+    /// What the loss of a connection that had no login, and never got an answer, may mean.
+    pub(crate) fn before_any_reply(self) -> Self {
+        match self {
+            Self::Disconnected { address, cause } if cause.kind() != io::ErrorKind::TimedOut => {
+                let hint = "if the listener demands a login, set security.protocol and sasl.mechanism";
+                Self::disconnected(&address, io::Error::new(cause.kind(), format!("{cause}; {hint}")))
+            }
+            other => other,
+        }
     }
 }
 

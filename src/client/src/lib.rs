@@ -37,6 +37,7 @@ mod error;
 mod metadata;
 mod offsets;
 mod producer;
+mod security_keys;
 pub mod session;
 
 pub use admin::Admin;
@@ -48,6 +49,8 @@ pub use offsets::{Offsets, Place};
 pub use producer::{
     Acks, Delivered, Delivery, Partitioner, Producer, ProducerConfig, Record, WhenFull, partition_for_key,
 };
+pub use security_keys::is_security_key;
+pub use shardlog_security::{ClientSecurity, SecurityError};
 pub use shardlog_wire::batch::Header;
 pub use shardlog_wire::{BrokerId, Compression, ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId};
 

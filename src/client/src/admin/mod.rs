@@ -1,14 +1,17 @@
-//! Administration: topics, their settings and offsets, groups, transactions, brokers and replicas.
-//! Start at [`Admin`].
+//! Administration: topics, their settings and offsets, groups, transactions, brokers, replicas,
+//! users, ACLs and quotas. Start at [`Admin`].
 
+mod acls;
 mod brokers;
 mod configs;
 mod groups;
 mod maintenance;
+mod quotas;
 mod replicas;
 mod throttle;
 mod topics;
 mod transactions;
+mod users;
 
 use std::sync::Arc;
 
@@ -16,12 +19,15 @@ use crate::cluster::{Cluster, Lane};
 use crate::config::wire_millis;
 use crate::connection::Connection;
 use crate::{ClientConfig, Result};
+pub use acls::{Acl, AclFilter, Operation, PatternFilter, PatternType, Permission, ResourceType};
 pub use brokers::{BrokerInfo, ClusterInfo};
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{GroupInfo, GroupListing, MemberInfo};
+pub use quotas::{Quota, QuotaEntity, QuotaName};
 pub use replicas::{Election, FactorChange, Outcomes, Reassignment};
 pub use topics::NewTopic;
 pub use transactions::{Abort, ProducerInfo, TransactionFilter, TransactionInfo, TransactionListing};
+pub use users::{ScramCredential, ScramHash};
 
 /// Changes and describes a cluster. Each call finds the broker that it needs, and retries within
 /// [`ClientConfig::api_timeout`]. A change that fails with a timeout, or is cancelled, may have been made.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::runtime::Runtime;
 use crate::admin::{
-    Abort, ClusterInfo, ConfigChange, ConfigEntry, ConfigResource, Election, FactorChange, GroupInfo,
-    GroupListing, NewTopic, Outcomes, ProducerInfo, Reassignment, TransactionFilter, TransactionInfo,
-    TransactionListing,
+    Abort, Acl, AclFilter, ClusterInfo, ConfigChange, ConfigEntry, ConfigResource, Election, FactorChange,
+    GroupInfo, GroupListing, NewTopic, Outcomes, ProducerInfo, Quota, QuotaEntity, Reassignment,
+    ScramCredential, ScramHash, TransactionFilter, TransactionInfo, TransactionListing,
 };
 use crate::{
     BrokerId, ClientConfig, ConsumerConfig, ConsumerRecord, Delivery, IsolationLevel, Offset, Offsets, Place,
@@ -124,4 +124,12 @@ blocking!(Admin(ClientConfig) {
     fn throttle_reassignments([&] self, reassignments: &BTreeMap<TopicPartition, Reassignment>, bytes_per_second: u64) -> ();
     fn throttle([&] self) -> Option<u64>;
     fn remove_throttles([&] self) -> ();
+    fn create_acls([&] self, acls: &[Acl]) -> ();
+    fn describe_acls([&] self, filter: &AclFilter) -> Vec<Acl>;
+    fn delete_acls([&] self, filters: &[AclFilter]) -> Vec<Acl>;
+    fn list_scram_credentials([&] self) -> Vec<ScramCredential>;
+    fn set_scram_credential([&] self, credential: &ScramCredential, password: &str) -> ();
+    fn delete_scram_credential([&] self, user: &str, hash: ScramHash) -> ();
+    fn list_quotas([&] self) -> Vec<Quota>;
+    fn alter_quotas([&] self, entity: &QuotaEntity, changes: &[(&str, Option<f64>)]) -> ();
 });

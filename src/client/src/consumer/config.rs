@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Assignor, IsolationLevel};
-use crate::config::{Property, require};
+use crate::config::{Property, require, require_known};
 use crate::{ClientConfig, Place, Result};
 
 /// The consumer's settings. Keys and defaults are those of Kafka's Java consumer where it has them.
@@ -54,6 +54,11 @@ impl ConsumerConfig {
 
     /// Sets a field by its key. An unknown key is an error.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        require_known(self.set_if_known(key, value)?, key)
+    }
+
+    /// The same, for a file that other clients read too. Returns whether the key is known.
+    pub fn set_if_known(&mut self, key: &str, value: &str) -> Result<bool> {
         let property = Property { key, value };
         match key {
             "group.id" => self.group_id = Some(value.to_owned()),
@@ -85,9 +90,9 @@ impl ConsumerConfig {
             "fetch.max.bytes" => self.fetch_max_bytes = property.number()?,
             "max.partition.fetch.bytes" => self.max_partition_fetch_bytes = property.number()?,
             "client.rack" => self.rack = Some(value.to_owned()),
-            _ => self.client.set(key, value)?,
+            _ => return self.client.set_if_known(key, value),
         }
-        Ok(())
+        Ok(true)
     }
 
     pub(super) fn validate(&self) -> Result<()> {

@@ -311,11 +311,17 @@ impl Accumulator {
     }
 
     /// Notes why the partitions that `leader` leads cannot be sent.
-    pub fn blame(&mut self, leader: BrokerId, error: &Error) {
+    /// Returns the batches that this fails for good.
+    pub fn blame(&mut self, leader: BrokerId, error: &Error) -> Vec<Batch> {
+        let mut lost = Vec::new();
         for partition in self.partitions.iter_mut().filter(|partition| partition.route.leader == Some(leader))
         {
             partition.trouble = Some(error.clone());
+            if error.is_authentication() {
+                lost.extend(partition.queue.drain(..));
+            }
         }
+        lost
     }
 
     /// Notes the leader that the refusal of `batch` names, so that the retry need not wait for metadata.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Partitioner, Record};
-use crate::config::{Property, require};
+use crate::config::{Property, require, require_known};
 use crate::{ClientConfig, Compression, Error, Result};
 
 /// Who must have a record before it counts as delivered.
@@ -98,6 +98,11 @@ impl ProducerConfig {
 
     /// Sets a field by its key. An unknown key is an error.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        require_known(self.set_if_known(key, value)?, key)
+    }
+
+    /// The same, for a file that other clients read too. Returns whether the key is known.
+    pub fn set_if_known(&mut self, key: &str, value: &str) -> Result<bool> {
         let property = Property { key, value };
         match key {
             "acks" => {
@@ -137,9 +142,9 @@ impl ProducerConfig {
                 ];
                 self.partitioner = property.one_of(&choices)?;
             }
-            _ => self.client.set(key, value)?,
+            _ => return self.client.set_if_known(key, value),
         }
-        Ok(())
+        Ok(true)
     }
 
     pub(super) fn is_idempotent(&self) -> bool {

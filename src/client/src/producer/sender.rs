@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, Lane, pause};
 use crate::config::wire_millis;
 use crate::connection::{Connection, Encoded, Pending, sleep_until_some};
 use crate::error::{check, omitted};
-use crate::session::{MAX_PRODUCE_VERSION, ProduceBody};
+use crate::session::{MAX_PRODUCE_VERSION, ProduceBody, throttle_of};
 use crate::{BrokerId, Error, ErrorCode, Offset, Result, lock};
 
 /// The way to one broker.
@@ -101,7 +101,8 @@ impl Sender {
                 link.state = match outcome {
                     Ok((connection, version)) => State::Up(connection, version),
                     Err(error) => {
-                        lock(&shared.buffer).blame(broker, &error);
+                        let lost = lock(&shared.buffer).blame(broker, &error);
+                        lost.into_iter().for_each(|batch| shared.resolve(batch, Err(error.clone())));
                         link.fail(shared)
                     }
                 };
@@ -192,7 +193,14 @@ impl Link {
 fn settle(shared: &Shared, sent: InFlight, reply: Result<Bytes>) {
     let outcomes = reply.and_then(|message| match shared.config.acks {
         Acks::None => Ok(vec![Some(Ok(None)); sent.batches.len()]),
-        _ => Ok(outcomes(shared, &guard::decode_response(message, sent.version)?, &sent.batches)),
+        _ => {
+            let response: ProduceResponse = guard::decode_response(message, sent.version)?;
+            if let Some(time) = throttle_of(response.throttle_time_ms).filter(|_| sent.version >= 6) {
+                // KIP-219. Before version 6 the broker has waited already.
+                sent.reply.connection().throttle(time);
+            }
+            Ok(outcomes(shared, &response, &sent.batches))
+        }
     });
     let mut outcomes =
         outcomes.unwrap_or_else(|error| vec![Some(Err(error)); sent.batches.len()]).into_iter();

@@ -1,7 +1,7 @@
 //! The bytes on their way to and from the socket.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, IoSlice, Read};
 
 use bytes::{Buf, Bytes, BytesMut};
 use shardlog_wire::{Malformed, frame};
@@ -9,23 +9,37 @@ use shardlog_wire::{Malformed, frame};
 /// Above any fetch that a broker will serve, and below what "HTTP" or a TLS alert announce.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 32 << 10;
+const UNFRAMED_READ_BYTES: usize = 128 << 10;
 /// A part smaller than this costs less to copy than to give a slice of its own.
 const SHARED_PART_BYTES: usize = 2048;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Input {
     bytes: BytesMut,
     /// How many of the last bytes are only room, zeroed for `Read`.
     spare: usize,
+    /// It holds TLS records, not frames.
+    is_unframed: bool,
 }
 
 impl Input {
-    fn received(&self) -> &[u8] {
+    pub fn unframed() -> Self {
+        Self { is_unframed: true, ..Self::default() }
+    }
+
+    pub fn clear(&mut self) {
+        self.spare = self.bytes.len();
+    }
+
+    pub fn received(&self) -> &[u8] {
         &self.bytes[..self.bytes.len() - self.spare]
     }
 
     /// The room that the next read needs at least, and what to allocate when there is less.
     fn room(&self) -> (usize, usize) {
+        if self.is_unframed {
+            return (READ_BYTES, UNFRAMED_READ_BYTES);
+        }
         let received = self.received();
         match frame::frame_len(received, MAX_FRAME_BYTES) {
             // Reading past a large frame would only leave bytes to be moved to the next buffer.
@@ -69,8 +83,10 @@ impl Input {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Output {
+    /// How many bytes have ever left it.
+    pub taken: usize,
     chunks: VecDeque<Bytes>,
     chunk_bytes: usize,
     /// Follows the chunks, and gathers whatever is small.
@@ -95,11 +111,16 @@ impl Output {
         self.chunks.push_back(part.clone());
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = &[u8]> {
+    fn chunks(&self) -> impl Iterator<Item = &[u8]> {
         self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]).filter(|chunk| !chunk.is_empty())
     }
 
+    pub fn slices<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        fill(slices, self.chunks())
+    }
+
     pub fn advance(&mut self, mut count: usize) {
+        self.taken += count;
         while let Some(chunk) = self.chunks.front_mut() {
             let taken = count.min(chunk.len());
             chunk.advance(taken);
@@ -121,4 +142,13 @@ impl Output {
         }
         self.tail.clear();
     }
+}
+
+/// Returns those of `slices` that it used.
+pub(super) fn fill<'a, 's>(
+    slices: &'s mut [IoSlice<'a>],
+    chunks: impl Iterator<Item = &'a [u8]>,
+) -> &'s [IoSlice<'a>] {
+    let used = slices.iter_mut().zip(chunks).map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count();
+    &slices[..used]
 }

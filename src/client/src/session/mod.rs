@@ -1,28 +1,38 @@
-//! One connection's protocol state, with no I/O: framing, version negotiation, correlation ids and
-//! pipelining. Whoever owns the socket drives a [`Session`] on any runtime, or none:
+//! One connection's protocol state, with no I/O: TLS, framing, version negotiation, the login, correlation
+//! ids and pipelining. Whoever owns the socket drives a [`Session`] on any runtime, or none:
 //!
 //! 1. Write [`Session::output`] and report the count to [`Session::written`].
 //! 2. Read into [`Session::input`], or call [`Session::read_from`].
 //! 3. Take [`Session::next_reply`] until it returns `None`.
 //!
 //! A new session has its greeting queued, and takes requests once it [is ready](Session::is_ready).
+//! Where logins expire, ask [`Session::must_renew_login`] before each request.
 //! After an error from `next_reply` the connection must be closed.
 
 mod buffers;
+mod login;
 mod produce;
+mod throttle;
+mod tls;
 mod versions;
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, IoSlice, Read};
 
 use bytes::{Bytes, BytesMut};
+use shardlog_security::ClientSecurity;
 use shardlog_wire::frame::{self, RequestHead, ResponseHead};
 use shardlog_wire::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use shardlog_wire::{ApiKey, Decodable, ErrorCode, Malformed, Request, StrBytes, guard};
 
+pub use crate::cluster::address_of;
 use crate::{Error, Result};
 use buffers::{Input, Output};
+use login::Login;
 pub use produce::{MAX_PRODUCE_VERSION, ProduceBody};
+pub(crate) use throttle::throttle_of;
+pub use tls::Tls;
 pub use versions::Versions;
 
 /// The most slices that one vectored write is worth.
@@ -50,16 +60,18 @@ impl Reply {
     }
 }
 
-/// The steps that precede a user's requests. A login belongs between these two.
+/// The steps that precede a user's requests.
 #[derive(Debug)]
 enum Phase {
     Negotiating,
+    LoggingIn,
     Ready,
 }
 
 /// See the [module](self).
-#[derive(Debug)]
 pub struct Session {
+    /// For errors. Empty without security.
+    address: String,
     client_id: String,
     phase: Phase,
     versions: Versions,
@@ -67,11 +79,24 @@ pub struct Session {
     awaited: VecDeque<ResponseHead>,
     input: Input,
     output: Output,
+    tls: Option<Box<Tls>>,
+    login: Option<Box<Login>>,
+}
+
+/// Without the buffers, through which a password may pass.
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Session");
+        fields.field("client_id", &self.client_id).field("phase", &self.phase);
+        fields.field("awaited", &self.awaited).finish_non_exhaustive()
+    }
 }
 
 impl Session {
+    /// A session in plain text, with no login.
     pub fn new(client_id: &str) -> Self {
         let mut session = Self {
+            address: String::new(),
             client_id: client_id[..client_id.floor_char_boundary(i16::MAX as usize)].to_owned(),
             phase: Phase::Negotiating,
             versions: Versions::default(),
@@ -79,10 +104,32 @@ impl Session {
             awaited: VecDeque::new(),
             input: Input::default(),
             output: Output::default(),
+            tls: None,
+            login: None,
         };
         // The first version that names the software.
         session.greet(3);
         session
+    }
+
+    /// A session with the broker at `address` (`host:port`), whose certificate must name that host.
+    ///
+    /// It blocks only to get an OAuth token, if [`ClientSecurity::refresh`] has not kept one valid. Until the
+    /// session is ready, [`next_reply`](Self::next_reply) may compute for some milliseconds.
+    pub fn secured(client_id: &str, address: &str, security: &ClientSecurity) -> Result<Self> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let tls = security.tls(host).map_err(|cause| Error::handshake(address, cause))?;
+        Ok(Self {
+            address: address.to_owned(),
+            tls: tls.map(|connection| Box::new(Tls::new(connection))),
+            login: Login::prepare(security, address)?,
+            ..Self::new(client_id)
+        })
+    }
+
+    /// For those who frame their own requests, and keep the session only for its security.
+    pub fn tls(&mut self) -> Option<&mut Tls> {
+        self.tls.as_deref_mut()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -104,7 +151,9 @@ impl Session {
         let head = next_head(&mut self.next_id, &self.client_id, api_of::<R>(), version);
         head.put_request(self.output.tail(), request)?;
         self.awaited.push_back(head.response_head());
-        Ok(CorrelationId(head.correlation_id))
+        let id = CorrelationId(head.correlation_id);
+        self.seal();
+        Ok(id)
     }
 
     /// Queues a message that is already encoded, as `parts` in a row. Large parts are not copied.
@@ -123,25 +172,56 @@ impl Session {
         if answered {
             self.awaited.push_back(head.response_head());
         }
-        CorrelationId(head.correlation_id)
+        let id = CorrelationId(head.correlation_id);
+        self.seal();
+        id
     }
 
     /// How many bytes wait to be written.
     pub fn unwritten(&self) -> usize {
-        self.output.len()
+        match self.tls.as_ref().map(|tls| tls.sealed().len()) {
+            // What is left cannot be encrypted before the handshake is over.
+            Some(0) => 0,
+            sealed => sealed.unwrap_or(0) + self.output.len(),
+        }
+    }
+
+    /// How many bytes of requests have ever been queued.
+    pub(crate) fn queued_total(&self) -> usize {
+        self.output.taken + self.output.len()
+    }
+
+    /// How many of those are known to be written.
+    pub(crate) fn written_total(&self) -> usize {
+        self.output.taken - self.tls.as_ref().map_or(0, |tls| tls.plain_bytes)
     }
 
     /// Fills `slices` with what to write next, and returns those that it used.
     pub fn output<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
-        let used =
-            slices.iter_mut().zip(self.output.chunks()).map(|(slice, chunk)| *slice = IoSlice::new(chunk));
-        let used = used.count();
-        &slices[..used]
+        match &self.tls {
+            Some(tls) => buffers::fill(slices, [tls.sealed()].into_iter().filter(|it| !it.is_empty())),
+            None => self.output.slices(slices),
+        }
     }
 
     /// Drops the first `count` bytes of the output.
     pub fn written(&mut self, count: usize) {
-        self.output.advance(count);
+        match &mut self.tls {
+            Some(tls) => tls.written(count),
+            None => self.output.advance(count),
+        }
+        self.seal();
+    }
+
+    /// With TLS, keeps some of the output encrypted, ready for [`output`](Self::output).
+    fn seal(&mut self) {
+        let Some(tls) = &mut self.tls else { return };
+        while self.output.len() > 0 {
+            match tls.seal(self.output.slices(&mut [IoSlice::new(&[]); MAX_SLICES])) {
+                0 => return,
+                count => self.output.advance(count),
+            }
+        }
     }
 
     /// Hands the output to one vectored `write`, and drops what that took.
@@ -151,19 +231,41 @@ impl Session {
         Ok(count)
     }
 
-    /// The buffer to append received bytes to. It has room for the rest of the current frame.
+    /// The buffer to append received bytes to. Without TLS it has room for the rest of the current frame.
     pub fn input(&mut self) -> &mut BytesMut {
-        self.input.appendable()
+        self.arrivals().appendable()
     }
 
     /// Makes one `read` into the input. Returns its count, which is 0 at the end of the stream.
     pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<usize> {
-        self.input.read_from(source)
+        self.arrivals().read_from(source)
+    }
+
+    fn arrivals(&mut self) -> &mut Input {
+        self.tls.as_mut().map_or(&mut self.input, |tls| &mut tls.received)
+    }
+
+    fn decrypt(&mut self) -> Result<()> {
+        let Some(tls) = self.tls.as_mut().filter(|tls| !tls.received.received().is_empty()) else {
+            return Ok(());
+        };
+        match tls.open(|piece| self.input.appendable().extend_from_slice(piece)) {
+            Ok(()) => {
+                self.seal();
+                Ok(())
+            }
+            // In TLS 1.3 the broker judges our certificate after our part of the handshake has ended.
+            Err(cause) if matches!(self.phase, Phase::Negotiating) => {
+                Err(Error::handshake(&self.address, cause))
+            }
+            Err(cause) => Err(Error::disconnected(&self.address, cause)),
+        }
     }
 
     /// The next reply, if all of it has arrived. Replies come in the order of their requests.
     /// Until the session is ready this consumes the greeting's replies, and may queue output.
     pub fn next_reply(&mut self) -> Result<Option<Reply>> {
+        self.decrypt()?;
         while let Some(frame) = self.input.next_frame()? {
             let head = self.awaited.pop_front().ok_or_else(|| Malformed::new("a response has no request"))?;
             let header_len = frame.len() - head.message_of(&frame)?.len();
@@ -173,7 +275,10 @@ impl Session {
             let reply = Reply { id, api: head.api, version: head.version, message };
             match self.phase {
                 Phase::Negotiating => self.negotiate(reply)?,
-                Phase::Ready => return Ok(Some(reply)),
+                Phase::LoggingIn if matches!(head.api, ApiKey::SaslHandshake | ApiKey::SaslAuthenticate) => {
+                    self.continue_login(reply)?
+                }
+                Phase::LoggingIn | Phase::Ready => return Ok(Some(reply)),
             }
         }
         Ok(None)
@@ -193,7 +298,7 @@ impl Session {
             Some(Some(_)) => return Err(Error::Unsupported(ApiKey::ApiVersions)),
             _ => {
                 self.versions = Versions::of(&reply.decode::<ApiVersionsResponse>()?);
-                self.phase = Phase::Ready;
+                self.begin_login()?;
             }
         }
         Ok(())

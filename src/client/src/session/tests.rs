@@ -1,5 +1,8 @@
 use shardlog_wire::messages::api_versions_response::ApiVersion;
-use shardlog_wire::messages::{HeartbeatRequest, HeartbeatResponse, MetadataRequest, ProduceRequest};
+use shardlog_wire::messages::{
+    HeartbeatRequest, HeartbeatResponse, MetadataRequest, ProduceRequest, SaslAuthenticateResponse,
+    SaslHandshakeResponse,
+};
 use shardlog_wire::{Encodable, frame::PREFIX_BYTES};
 
 use super::*;
@@ -119,4 +122,43 @@ fn produce_bodies_decode_in_every_version_and_share_large_batches() {
         });
         assert_eq!(found.collect::<Vec<_>>(), batches);
     }
+}
+
+/// Answers the next request, which must be of `api`.
+fn answer(session: &mut Session, api: ApiKey, message: &impl Encodable) -> Result<Option<Reply>> {
+    let head = requests(session, 100).pop().unwrap().0;
+    assert_eq!(head.api, api);
+    session.input().extend(response(head, message));
+    session.next_reply()
+}
+
+#[test]
+fn a_renewed_login_lets_earlier_replies_through_and_may_be_refused() {
+    let jaas =
+        "org.apache.kafka.common.security.plain.PlainLoginModule required username=\"a\" password=\"b\";";
+    let keys =
+        [("security.protocol", "SASL_PLAINTEXT"), ("sasl.mechanism", "PLAIN"), ("sasl.jaas.config", jaas)];
+    let security = ClientSecurity::load(&keys.map(|(key, value)| (key.into(), value.into())).into()).unwrap();
+    let session = &mut Session::secured("test", "host:1", &security).unwrap();
+    let apis = [ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
+    let apis = apis.map(|api| ApiVersion::default().with_api_key(api as i16).with_max_version(1));
+    answer(session, ApiKey::ApiVersions, &offer().with_api_keys(apis.into())).unwrap();
+    answer(session, ApiKey::SaslHandshake, &SaslHandshakeResponse::default()).unwrap();
+    assert!(!session.is_ready());
+    let for_ever = SaslAuthenticateResponse::default().with_session_lifetime_ms(i64::MAX);
+    answer(session, ApiKey::SaslAuthenticate, &for_ever).unwrap();
+    assert!(session.is_ready() && !session.must_renew_login());
+
+    session.send(&HeartbeatRequest::default(), 4).unwrap();
+    let heartbeat = requests(session, 100)[0].0;
+    session.renew_login().unwrap();
+    session.input().extend(response(heartbeat, &HeartbeatResponse::default().with_throttle_time_ms(70)));
+    let reply = session.next_reply().unwrap().unwrap();
+    assert_eq!((reply.throttle().unwrap().as_millis(), session.is_ready()), (70, false));
+
+    answer(session, ApiKey::SaslHandshake, &SaslHandshakeResponse::default()).unwrap();
+    let refusal =
+        SaslAuthenticateResponse::default().with_error_code(ErrorCode::SaslAuthenticationFailed.code());
+    let error = answer(session, ApiKey::SaslAuthenticate, &refusal).unwrap_err();
+    assert!(matches!(error, Error::Login { .. }) && !error.is_retriable(), "{error}");
 }
