@@ -27,6 +27,7 @@ pub fn policy(config: &Config) -> Policy {
 pub fn options(config: &Config, dirs: &DataDirs) -> Options {
     Options {
         listener: config.inter_broker_listener.clone(),
+        security: config.inter_broker.clone(),
         lease_ttl: config.session_timeout,
         controlled_shutdown: config.cluster.controlled_shutdown,
         preferred_interval: config.cluster.leader_imbalance_check_interval,

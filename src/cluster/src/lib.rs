@@ -31,4 +31,6 @@ pub use image::{
 };
 pub use record::Registration;
 pub use reports::{IsrProposal, LogEnd, Standing};
-pub use service::{ControllerHandle, ControllerService, Health, Mode, Options, Plane, ServiceError};
+pub use service::{
+    ControllerHandle, ControllerService, Health, Mode, Options, Plane, ServiceError, warn_of_barring,
+};

@@ -6,7 +6,7 @@ mod balancing;
 mod cluster;
 mod coordinators;
 mod listeners;
-pub(crate) mod properties;
+pub mod properties;
 mod replication;
 mod source;
 #[cfg(test)]
@@ -54,6 +54,8 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     /// The name of one of `listeners`.
     pub inter_broker_listener: String,
+    /// How this broker connects to that listener of the others.
+    pub inter_broker: shardlog_security::ClientSecurity,
     pub http_listener: Option<Address>,
     pub http_token: Option<String>,
     pub shard_cpus: CpuChoice,
@@ -129,6 +131,7 @@ impl Config {
             rack: source.text("broker.rack").map(str::to_owned),
             log_dirs: log_dirs(&source)?,
             inter_broker_listener: listeners::between_brokers(&source, &listeners)?,
+            inter_broker: Default::default(),
             listeners,
             http_listener: listeners::http(&source)?,
             http_token: http_token(&source)?,

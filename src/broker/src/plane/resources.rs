@@ -45,7 +45,7 @@ pub(crate) struct Resources {
     /// Batches too costly to check on a shard. One thread, as each may take much memory.
     pub batch_pool: Pool,
     pub cleaner_pool: Pool,
-    /// Looks up other brokers' addresses.
+    /// Looks up other brokers' addresses, and computes the handshakes and logins with them.
     pub name_pool: Pool,
 
     pub connections: Budget,

@@ -2,15 +2,18 @@
 
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use shardlog_client::session::{Reply, Session};
-use shardlog_cluster::Endpoint;
+use shardlog_client::session::{Reply, Session, address_of};
+use shardlog_cluster::{Endpoint, warn_of_barring};
+use shardlog_security::Protocol;
 use shardlog_shards::{Outbound, Permit, Signal, Socket, task};
 use shardlog_wire::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use shardlog_wire::{ApiKey, BrokerId, ErrorCode, Request};
 
+use crate::plane::Resources;
 use crate::shard::Shard;
 
 /// The first that names the follower's broker epoch, and the last that this code knows.
@@ -40,12 +43,18 @@ pub(crate) enum Broken {
 pub(crate) struct Peer {
     socket: Socket,
     session: Session,
+    /// With TLS or a login.
+    resources: Option<Arc<Resources>>,
     out: Outbound,
     fetch_version: i16,
     timeout: Duration,
     /// Clients that have taken all the rest must not keep a follower from connecting.
     _descriptor: Option<Permit>,
 }
+
+trait Step: FnOnce(&mut Session) -> shardlog_client::Result<()> + Send + 'static {}
+
+impl<F: FnOnce(&mut Session) -> shardlog_client::Result<()> + Send + 'static> Step for F {}
 
 impl Peer {
     /// `purpose` goes into its client id.
@@ -56,15 +65,21 @@ impl Peer {
         let endpoint = endpoint.cloned().ok_or_else(|| Broken::NoListener(listener.clone()))?;
         drop(image);
         let socket = open(shard, endpoint.clone()).await;
+        let address = address_of(&endpoint.host, endpoint.port.into());
+        let client_id = format!("broker-{}-{purpose}-{}", config.node_id, shard.id());
         let mut peer = Self {
             socket: socket.map_err(|error| Broken::Unreachable(endpoint.host, endpoint.port, error))?,
-            session: Session::new(&format!("broker-{}-{purpose}-{}", config.node_id, shard.id())),
+            session: Session::new(&client_id),
+            resources: (config.inter_broker.protocol() != Protocol::Plaintext)
+                .then(|| shard.resources.clone()),
             out: Outbound::default(),
             fetch_version: 0,
             timeout: config.replication.socket_timeout,
             _descriptor: shard.resources.connections.try_take(1),
         };
-        task::until(Instant::now() + CONNECT_TIMEOUT, peer.greet()).await.ok_or(Broken::Silent)??;
+        let security = config.inter_broker.clone();
+        peer.greet(move |session| Session::secured(&client_id, &address, &security).map(|it| *session = it))
+            .await?;
         peer.fetch_version = peer.session.versions().highest::<FetchRequest>(FETCH_VERSIONS.1)?;
         if peer.fetch_version < FETCH_VERSIONS.0 {
             return Err(Broken::Refused(ErrorCode::UnsupportedVersion));
@@ -72,13 +87,45 @@ impl Peer {
         Ok(peer)
     }
 
-    async fn greet(&mut self) -> Result<(), Broken> {
-        while !self.session.is_ready() {
-            self.flush().await?;
-            std::future::poll_fn(|cx| self.poll_receive(cx)).await?;
-            self.session.next_reply()?;
+    /// Has `begin` queue a greeting or a login, and sees it through.
+    async fn greet(&mut self, begin: impl Step) -> Result<(), Broken> {
+        let greeting = async {
+            self.step(begin).await?;
+            while !self.session.is_ready() {
+                self.flush().await?;
+                std::future::poll_fn(|cx| self.poll_receive(cx)).await?;
+                // The reply to an interruption may still come first.
+                self.step(|session| {
+                    while session.next_reply()?.is_some() {}
+                    Ok(())
+                })
+                .await?;
+            }
+            Ok(())
+        };
+        let outcome = task::until(Instant::now() + CONNECT_TIMEOUT, greeting).await.ok_or(Broken::Silent)?;
+        if let Err(Broken::Protocol(error)) = &outcome
+            && error.is_authentication()
+        {
+            warn_of_barring(error);
         }
-        Ok(())
+        outcome
+    }
+
+    /// A handshake or a login computes for milliseconds, and may wait for a token, so that happens off the shard.
+    async fn step(&mut self, step: impl Step) -> shardlog_client::Result<()> {
+        let Some(resources) = &self.resources else { return step(&mut self.session) };
+        let mut session = std::mem::replace(&mut self.session, Session::new(""));
+        let outcome;
+        (outcome, self.session) = resources.name_pool.run(move || (step(&mut session), session)).await;
+        outcome
+    }
+
+    async fn send<R: Request>(&mut self, request: &R, version: i16) -> Result<(), Broken> {
+        if self.session.must_renew_login() {
+            self.greet(Session::renew_login).await?;
+        }
+        Ok(self.session.send(request, version).map(drop)?)
     }
 
     /// After an error the connection is of no further use.
@@ -88,7 +135,7 @@ impl Peer {
         version: i16,
         timeout: Duration,
     ) -> Result<R::Response, Broken> {
-        self.session.send(request, version)?;
+        self.send(request, version).await?;
         let reply = async {
             self.flush().await?;
             loop {
@@ -107,7 +154,7 @@ impl Peer {
         request: &FetchRequest,
         interrupt: &Signal,
     ) -> Result<FetchResponse, Broken> {
-        self.session.send(request, self.fetch_version)?;
+        self.send(request, self.fetch_version).await?;
         let deadline = Instant::now() + self.timeout + Duration::from_millis(request.max_wait_ms as u64);
         let reply = task::until(deadline, self.fetch_reply(interrupt)).await.ok_or(Broken::Silent)??;
         Ok(reply.decode()?)

@@ -9,12 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shardlog_wire::BrokerId;
-use tokio::io::AsyncReadExt;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::RETRY;
-use super::peer::Peer;
+use super::peer::{CallError, Peer};
 use super::shared::{Shared, Status, until};
 use crate::store::{Lease, Leases};
 
@@ -54,11 +53,20 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
     let (mut pause, mut has_connected, mut has_told) = (FIRST_PAUSE, false, false);
     loop {
         match peer.connect().await {
-            Ok(mut line) => {
-                let opened = Instant::now();
-                // Nothing is ever sent, either way.
-                _ = line.stream.read(&mut [0]).await;
-                if !std::mem::replace(&mut has_connected, true) || opened.elapsed() > pause {
+            Ok(stream) => {
+                let (opened, is_first) = (Instant::now(), !std::mem::replace(&mut has_connected, true));
+                // A broker closes a connection that does not log in.
+                let is_barred = match peer.log_in(stream, &shared.options.security).await {
+                    Ok(line) => {
+                        line.until_closed().await;
+                        false
+                    }
+                    Err(error) => matches!(error, CallError::Barred(_)),
+                };
+                if is_barred {
+                    // It has answered, so it lives.
+                    pause = LONGEST_PAUSE;
+                } else if is_first || opened.elapsed() > pause {
                     pause = FIRST_PAUSE;
                 }
             }

@@ -109,16 +109,24 @@ async fn forward(shared: &Shared, peer: &Peer, request: Arc<Request>) -> Reply {
         return Err(Refusal::new(ErrorCode::InvalidRequest, why));
     }
     let absent = || Refusal::new(ErrorCode::NotController, "The controller cannot be reached.");
-    match peer.connect().await.map_err(|_| absent())?.call(&letter).await {
+    let mut line = match peer.open(&shared.options.security).await {
+        Ok(line) => line,
+        Err(error) => {
+            if let CallError::Barred(_) = error {
+                // Each try costs both brokers a handshake.
+                sleep(2 * RETRY).await;
+            }
+            return Err(absent());
+        }
+    };
+    match line.call(&letter).await {
         Ok(reply) => reply,
         // Another process has its address by now.
         Err(CallError::Refused(ErrorCode::ClusterAuthorizationFailed)) => Err(absent()),
         Err(CallError::Refused(code)) => {
             Err(Refusal::new(code, "The controller does not know this request. Upgrade all brokers."))
         }
-        Err(CallError::Lost(error)) => {
-            Err(timed_out(&format!("The change may or may not have been made: {error}")))
-        }
+        Err(error) => Err(timed_out(&format!("The change may or may not have been made: {error}"))),
     }
 }
 
@@ -153,7 +161,8 @@ pub(super) async fn send_reports(shared: &Shared, mut outbox: mpsc::Receiver<Rep
             continue;
         };
         let letter = encode(&Letter::Reports(std::mem::take(&mut reports)));
-        let kept = line.take().and_then(|(to, line): (Peer, Line)| (to == *peer).then_some(line));
+        let kept =
+            line.take().and_then(|(to, line): (Peer, Line)| (to == *peer && line.is_fresh()).then_some(line));
         let send = async {
             // The controller may have closed it for being idle.
             if let Some(mut kept) = kept
@@ -161,7 +170,7 @@ pub(super) async fn send_reports(shared: &Shared, mut outbox: mpsc::Receiver<Rep
             {
                 return Ok(kept);
             }
-            let mut fresh = peer.connect().await?;
+            let mut fresh = peer.open(&shared.options.security).await?;
             fresh.call::<()>(&letter).await.map(|()| fresh)
         };
         tokio::select! {

@@ -32,6 +32,7 @@ pub use handle::{ControllerHandle, Health};
 use membership::Membership;
 use mirror::Mirror;
 use office::Office;
+pub use peer::warn_of_barring;
 pub use request::Mode;
 use request::{Job, Report};
 use shardlog_wire::BrokerId;
@@ -49,6 +50,8 @@ const RETRY: Duration = Duration::from_millis(100);
 pub struct Options {
     /// The name of the listener that brokers reach each other on.
     pub listener: String,
+    /// How this broker connects to it.
+    pub security: shardlog_security::ClientSecurity,
     pub lease_ttl: Duration,
     pub controlled_shutdown: bool,
     /// How often preferred leaders are restored.
@@ -64,6 +67,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             listener: String::new(),
+            security: Default::default(),
             lease_ttl: Duration::from_secs(2),
             controlled_shutdown: true,
             preferred_interval: None,

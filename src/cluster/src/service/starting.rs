@@ -78,8 +78,15 @@ impl<S: Store> ControllerService<S> {
         let is_stopping = image.brokers.get(&shared.id).is_some_and(|broker| broker.stopping);
         let peer = shared.peer(image, &self.mirror.roll, shared.id).filter(|_| !is_stopping);
         let is_alive = async {
-            let greeting =
-                async { peer?.connect().await.ok()?.call::<()>(&encode(&Letter::Greeting)).await.ok() };
+            let greeting = async {
+                peer?
+                    .open(&shared.options.security)
+                    .await
+                    .ok()?
+                    .call::<()>(&encode(&Letter::Greeting))
+                    .await
+                    .ok()
+            };
             let patience = Duration::from_millis(other.lease_ms) + LEASE_SLACK;
             tokio::select! {
                 Some(_) = greeting => {}
