@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::sync::Arc;
 
 use bytes::Buf;
+use shardlog_client::session::Tls;
 use shardlog_wire::frame::{PREFIX_BYTES, frame_len};
 
 use crate::error::Fault;
@@ -64,6 +65,13 @@ impl Outbox {
         Ok(())
     }
 
+    /// The same through TLS, in which encrypted bytes may be left waiting.
+    pub fn flush_through(&mut self, tls: &mut Tls, socket: impl Write) -> io::Result<()> {
+        let mut sealing = Sealing(tls, socket);
+        self.flush(&mut sealing)?;
+        sealing.flush().or_else(|error| if must_wait(&error) { Ok(()) } else { Err(error) })
+    }
+
     fn write_some(&self, socket: &mut impl Write) -> io::Result<usize> {
         if self.splices.is_empty() {
             return socket.write(&self.bytes[self.written..]);
@@ -94,6 +102,30 @@ impl Outbox {
     }
 }
 
+struct Sealing<'a, W>(&'a mut Tls, W);
+
+impl<W: Write> Write for Sealing<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice]) -> io::Result<usize> {
+        match self.0.seal(pieces) {
+            0 if self.0.sealed().is_empty() => Err(io::Error::other("its TLS has ended")),
+            0 => self.flush().map(|()| self.0.seal(pieces)),
+            count => Ok(count),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while !self.0.sealed().is_empty() {
+            let count = self.1.write(self.0.sealed())?;
+            self.0.written(count);
+        }
+        Ok(())
+    }
+}
+
 /// Replies as they arrive. It grows to the largest one.
 #[derive(Debug)]
 pub struct Inbox {
@@ -117,6 +149,21 @@ impl Inbox {
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    /// Reads once, and decrypts all of that, since epoll knows nothing of what TLS holds.
+    pub fn fill_through(&mut self, tls: &mut Tls, mut socket: impl Read) -> Result<(), Fault> {
+        match tls.read_from(&mut socket) {
+            Ok(0) => return Err(Fault::Closed),
+            Err(error) if !must_wait(&error) => return Err(error.into()),
+            _ => {}
+        }
+        Ok(tls.open(|piece| {
+            let end = self.filled + piece.len();
+            self.buffer.resize(end.max(self.buffer.len()), 0);
+            self.buffer[self.filled..end].copy_from_slice(piece);
+            self.filled = end;
+        })?)
     }
 
     /// Hands over each whole frame, less its length.

@@ -1,11 +1,11 @@
 //! Turns a workload into connections, deals them to threads, and runs them.
 
-use std::net::TcpStream;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use shardlog_client::blocking::Connection;
 use shardlog_wire::messages::{FetchRequest, ProduceRequest};
 use shardlog_wire::{ApiKey, Offset, Request};
 
@@ -54,8 +54,7 @@ pub fn produce(
         ));
     }
 
-    let topic =
-        Topic::open(&target.bootstrap, &target.topic, Some(&produce.records.new_topic), target.timeout)?;
+    let topic = Topic::of(target, Some(&produce.records.new_topic))?;
     if let Some((address, led)) = topic.leaders.iter().find(|(_, led)| led.len() < batches_per_request) {
         return Err(Error::Settings(format!(
             "a request cannot have {batches_per_request} batches, since {address} leads only {} partitions",
@@ -144,9 +143,9 @@ fn senders(target: &Target, topic: &Topic, sending: &Sending, payload: &Payload)
             // So that the connections do not all write to one partition at a time.
             partitions.rotate_left(nth * led.len() / target.connections);
             let sender = Sender::new(lanes.len() as u32, sending.clone(), partitions);
-            let socket = connect::<ProduceRequest>(topic, address, ApiKey::Produce, produce::VERSION)?;
+            let connection = connect::<ProduceRequest>(topic, address, ApiKey::Produce, produce::VERSION)?;
             let outbox = Outbox::with_tail(payload.tail().clone());
-            lanes.push(Lane::new(address, socket, outbox, Role::Send { sender, released: 0 }));
+            lanes.push(Lane::new(address, connection, outbox, Role::Send { sender, released: 0 }));
         }
     }
     Ok(lanes)
@@ -166,20 +165,20 @@ fn readers(
         for nth in 0..target.connections.min(chosen.len()) {
             let share = chosen[nth..].iter().step_by(target.connections).cloned().collect();
             let reader = Reader::new(topic.name.clone(), fetch.clone(), at_end.clone(), share);
-            let socket = connect::<FetchRequest>(topic, address, ApiKey::Fetch, fetch::VERSION)?;
-            lanes.push(Lane::new(address, socket, Outbox::default(), Role::Read(reader)));
+            let connection = connect::<FetchRequest>(topic, address, ApiKey::Fetch, fetch::VERSION)?;
+            lanes.push(Lane::new(address, connection, Outbox::default(), Role::Read(reader)));
         }
     }
     Ok(lanes)
 }
 
-/// A socket on which `version` of `R` may be sent.
-fn connect<R: Request>(topic: &Topic, address: &str, api: ApiKey, version: i16) -> Result<TcpStream> {
-    let (socket, session) = topic.connect(address)?.into_parts();
-    if session.versions().highest::<R>(version).ok() != Some(version) {
+/// A connection on which `version` of `R` may be sent.
+fn connect<R: Request>(topic: &Topic, address: &str, api: ApiKey, version: i16) -> Result<Connection> {
+    let mut connection = topic.connect(address)?;
+    if connection.session().versions().highest::<R>(version).ok() != Some(version) {
         return Err(Error::Broker { address: address.to_owned(), fault: Fault::TooOld(api) });
     }
-    Ok(socket)
+    Ok(connection)
 }
 
 fn jobs<'a>(

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use shardlog_client::ClientSecurity;
 use shardlog_client::blocking::Connection;
 use shardlog_wire::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use shardlog_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -32,6 +33,7 @@ pub struct Topic {
     /// By address, the brokers that lead partitions, with the offsets that each partition holds.
     pub leaders: BTreeMap<String, Vec<(i32, Range<Offset>)>>,
     timeout: Duration,
+    security: ClientSecurity,
 }
 
 impl Topic {
@@ -42,10 +44,25 @@ impl Topic {
         new: Option<&NewTopic>,
         timeout: Duration,
     ) -> Result<Topic> {
+        Topic::open_secured(bootstrap, &ClientSecurity::default(), name, new, timeout)
+    }
+
+    pub(crate) fn of(target: &Target, new: Option<&NewTopic>) -> Result<Topic> {
+        Topic::open_secured(&target.bootstrap, &target.security, &target.topic, new, target.timeout)
+    }
+
+    fn open_secured(
+        bootstrap: &[String],
+        security: &ClientSecurity,
+        name: &str,
+        new: Option<&NewTopic>,
+        timeout: Duration,
+    ) -> Result<Topic> {
         if name.len() > MAX_NAME_BYTES {
             return Err(Error::Settings(format!("a topic's name has at most {MAX_NAME_BYTES} bytes")));
         }
-        let mut topic = Topic { name: name.to_owned(), leaders: BTreeMap::new(), timeout };
+        let mut topic =
+            Topic { name: name.to_owned(), leaders: BTreeMap::new(), timeout, security: security.clone() };
         let mut connection = topic.connect_to_any(bootstrap)?;
         let metadata = topic.metadata(&mut connection)?;
         if metadata.topics.iter().any(|topic| topic.error_code == ErrorCode::UnknownTopicOrPartition.code()) {
@@ -72,7 +89,7 @@ impl Topic {
 
     /// Opens a topic that must hold records.
     pub(crate) fn open_filled(target: &Target) -> Result<Topic> {
-        let topic = Topic::open(&target.bootstrap, &target.topic, None, target.timeout)?;
+        let topic = Topic::of(target, None)?;
         if topic.records() == 0 {
             return Err(Error::Settings(format!("topic {:?} is empty; produce to it first", topic.name)));
         }
@@ -113,7 +130,7 @@ impl Topic {
     }
 
     pub(crate) fn connect(&self, address: &str) -> Result<Connection> {
-        Ok(Connection::open(address, CLIENT_ID, self.timeout)?)
+        Ok(Connection::open_secured(address, CLIENT_ID, self.timeout, &self.security)?)
     }
 
     fn connect_to_any(&self, addresses: &[String]) -> Result<Connection> {

@@ -3,6 +3,7 @@
 //! At a fixed rate it polls without sleeping whenever a request is nearly due, because waking from a
 //! sleep takes longer than a fast broker takes to answer. With [`Pacing::Sleep`] a timer wakes it.
 
+use std::io;
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use shardlog_client::blocking::Connection;
 
 use crate::error::{Error, Fault, Result};
 use crate::fetch::Reader;
@@ -65,28 +67,73 @@ pub enum Role {
 #[derive(Debug)]
 pub struct Lane {
     address: String,
-    socket: TcpStream,
+    /// Lends its socket and its TLS.
+    connection: Connection,
     outbox: Outbox,
     inbox: Inbox,
     role: Role,
     polls_for_room: bool,
+    has_sealed_output: bool,
     /// When the broker last gave a sign of life, or last owed none.
     heard_ns: u64,
 }
 
 impl Lane {
-    pub fn new(address: &str, socket: TcpStream, outbox: Outbox, role: Role) -> Lane {
+    pub fn new(address: &str, connection: Connection, outbox: Outbox, role: Role) -> Lane {
         let (address, inbox) = (address.to_owned(), Inbox::default());
-        Lane { address, socket, outbox, inbox, role, polls_for_room: false, heard_ns: 0 }
+        Lane {
+            address,
+            connection,
+            outbox,
+            inbox,
+            role,
+            polls_for_room: false,
+            has_sealed_output: false,
+            heard_ns: 0,
+        }
     }
 
     /// A handle that keeps the connection open once the lane is gone.
     pub fn hold_open(&self) -> Result<TcpStream> {
-        Ok(self.socket.try_clone()?)
+        Ok(self.connection.socket().try_clone()?)
+    }
+
+    fn read(&mut self) -> Result<(), Fault> {
+        let (socket, session) = self.connection.parts();
+        match session.tls() {
+            Some(tls) => self.inbox.fill_through(tls, socket),
+            None => self.inbox.fill(socket),
+        }
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        let (socket, session) = self.connection.parts();
+        let Some(tls) = session.tls() else { return self.outbox.flush(socket) };
+        self.outbox.flush_through(tls, socket)?;
+        self.has_sealed_output = !tls.sealed().is_empty();
+        Ok(())
+    }
+
+    /// A login near its end stops the requests until all are answered. Then the thread waits for a new one.
+    #[inline]
+    fn is_logged_in(&mut self) -> Result<bool> {
+        if !self.connection.session().must_renew_login() {
+            return Ok(true);
+        } else if self.is_waiting() {
+            return Ok(false);
+        }
+        self.connection.socket().set_nonblocking(false)?;
+        self.connection.renew_login_if_due()?;
+        self.connection.socket().set_nonblocking(true)?;
+        Ok(true)
+    }
+
+    fn has_output(&self) -> bool {
+        !self.outbox.is_empty() || self.has_sealed_output
     }
 
     fn is_waiting(&self) -> bool {
-        !self.outbox.is_empty()
+        self.has_output()
             || match &self.role {
                 Role::Send { sender, .. } => sender.awaits_reply(),
                 Role::Read(reader) => reader.awaits_reply(),
@@ -123,8 +170,8 @@ impl<'a> Worker<'a> {
     pub fn new(orders: &'a Orders, lanes: Vec<Lane>, payload: Option<Payload>) -> Result<Worker<'a>> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         for (index, lane) in lanes.iter().enumerate() {
-            lane.socket.set_nonblocking(true)?;
-            epoll.add(&lane.socket, EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
+            lane.connection.socket().set_nonblocking(true)?;
+            epoll.add(lane.connection.socket(), EpollEvent::new(EpollFlags::EPOLLIN, index as u64))?;
         }
         let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
         epoll.add(&timer, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, TIMER))?;
@@ -223,7 +270,7 @@ impl<'a> Worker<'a> {
         let index = event.data() as usize;
         let (lane, outcome) = (&mut self.lanes[index], &mut self.outcome);
         if event.events() != EpollFlags::EPOLLOUT {
-            lane.inbox.fill(&lane.socket).map_err(|fault| lane.blame(fault))?;
+            lane.read().map_err(|fault| lane.blame(fault))?;
         }
         let (now_ns, before) = (board.now_ns(), (outcome.produced.counts, outcome.consumed.counts.bytes));
         lane.heard_ns = now_ns;
@@ -245,7 +292,12 @@ impl<'a> Worker<'a> {
         if !lane.is_waiting() {
             lane.heard_ns = now_ns;
         }
+        let is_logged_in = lane.is_logged_in()?;
         match (&mut lane.role, &mut self.payload) {
+            // Whatever it waits for, it is pumped again.
+            (role, _) if !is_logged_in => {
+                has_more = in_time && matches!(role, Role::Send { sender, .. } if !sender.expects_replies());
+            }
             (Role::Send { sender, released }, Some(payload)) if in_time => {
                 let room = sender.room(&lane.outbox);
                 let count = if orders.schedule.is_some() {
@@ -270,13 +322,13 @@ impl<'a> Worker<'a> {
             }
             _ => {}
         }
-        lane.outbox.flush(&lane.socket).map_err(|error| lane.blame(error))?;
-        let needs_room = has_more || !lane.outbox.is_empty();
+        lane.write().map_err(|error| lane.blame(error))?;
+        let needs_room = has_more || lane.has_output();
         if needs_room != lane.polls_for_room {
             lane.polls_for_room = needs_room;
             let flags =
                 if needs_room { EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
-            self.epoll.modify(&lane.socket, &mut EpollEvent::new(flags, index as u64))?;
+            self.epoll.modify(lane.connection.socket(), &mut EpollEvent::new(flags, index as u64))?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use shardlog_client::ClientSecurity;
 use shardlog_wire::Compression;
 
 use crate::schedule::Schedule;
@@ -11,6 +12,8 @@ use crate::schedule::Schedule;
 pub struct Target {
     /// `host:port` of any brokers of the cluster.
     pub bootstrap: Vec<String>,
+    /// The TLS and login of every connection.
+    pub security: ClientSecurity,
     pub topic: String,
     /// Connections to each broker that leads a partition.
     pub connections: usize,

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use shardlog_client::ClientConfig;
 use shardlog_client::blocking::Admin;
+use shardlog_client::{ClientConfig, ConsumerConfig, ProducerConfig, is_security_key};
+
+use super::command_config::{ClientFile, CommandConfig, warn_of_unused};
+
+pub const DEFAULT_SERVER: &str = "127.0.0.1:9092";
 
 /// A key and its value.
 pub type Pair = (String, String);
@@ -16,19 +20,14 @@ pub type Pair = (String, String);
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
-    /// Brokers to ask first, separated by commas
-    #[arg(
-        short,
-        long,
-        visible_alias = "broker-list",
-        global = true,
-        value_name = "HOST:PORT",
-        default_value = "127.0.0.1:9092"
-    )]
-    bootstrap_server: String,
-    /// How long to wait for a broker, retries included
-    #[arg(long, global = true, value_name = "MS", default_value_t = 10_000, value_parser = value_parser!(u64).range(1..))]
-    request_timeout_ms: u64,
+    /// Brokers to ask first, separated by commas [default: 127.0.0.1:9092]
+    #[arg(short, long, visible_alias = "broker-list", global = true, value_name = "HOST:PORT")]
+    bootstrap_server: Option<String>,
+    /// How long to wait for a broker, retries included [default: 10000]
+    #[arg(long, global = true, value_name = "MS", value_parser = value_parser!(u64).range(1..))]
+    request_timeout_ms: Option<u64>,
+    #[command(flatten)]
+    file: CommandConfig,
     /// A client setting by its Kafka key, such as client.id=me (repeatable)
     #[arg(
         long = "command-property",
@@ -40,26 +39,68 @@ pub struct Connection {
     properties: Vec<Pair>,
 }
 
+/// The settings of one kind of client.
+pub trait Settings: From<ClientConfig> {
+    fn set_if_known(&mut self, key: &str, value: &str) -> shardlog_client::Result<bool>;
+}
+
+macro_rules! settings {
+    ($($config:ty),*) => {$(
+        impl Settings for $config {
+            fn set_if_known(&mut self, key: &str, value: &str) -> shardlog_client::Result<bool> {
+                <$config>::set_if_known(self, key, value)
+            }
+        }
+    )*};
+}
+settings!(ClientConfig, ProducerConfig, ConsumerConfig);
+
 impl Connection {
-    /// The settings before any [properties](Self::apply).
-    pub fn config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new(&self.bootstrap_server);
+    /// The command's own defaults, and all that is to be [applied](apply) over them: the file's settings, then the
+    /// command's `flags` under their Kafka keys, then the properties.
+    pub fn resolve<C: Settings>(&self, flags: &[(&str, Option<String>)]) -> Result<(C, Vec<Pair>)> {
+        let ClientFile { security, bootstrap_servers, settings } = self.file.load(&self.properties)?;
+        let servers = self.bootstrap_server.clone().or(bootstrap_servers);
+        let mut config = ClientConfig::new(servers.unwrap_or_else(|| DEFAULT_SERVER.to_owned()));
+        config.security = security;
         config.client_id = "shardlog-cli".to_owned();
-        config.request_timeout = Duration::from_millis(self.request_timeout_ms);
+        config.request_timeout = Duration::from_millis(self.request_timeout_ms.unwrap_or(10_000));
         config.api_timeout = config.request_timeout;
         config.connect_timeout = config.connect_timeout.min(config.request_timeout);
-        config
-    }
 
-    pub fn apply(&self, mut set: impl FnMut(&str, &str) -> shardlog_client::Result<()>) -> Result<()> {
-        Ok(self.properties.iter().try_for_each(|(key, value)| set(key, value))?)
+        let mut pairs = known_to::<C>(&settings)?;
+        warn_of_unused(settings.iter().filter(|pair| !pairs.contains(pair)).map(|(key, _)| key));
+        let timeout = self.request_timeout_ms.map(|millis| millis.to_string());
+        let timeouts = [("request.timeout.ms", timeout.clone()), ("default.api.timeout.ms", timeout)];
+        let flags = timeouts.iter().chain(flags);
+        pairs.extend(flags.filter_map(|(key, value)| Some(((*key).to_owned(), value.clone()?))));
+        pairs.extend(self.properties.iter().filter(|(key, _)| !is_security_key(key)).cloned());
+        Ok((config.into(), pairs))
     }
 
     pub fn admin(&self) -> Result<Admin> {
-        let mut config = self.config();
-        self.apply(|key, value| config.set(key, value))?;
+        let (mut config, pairs) = self.resolve::<ClientConfig>(&[])?;
+        apply(&mut config, &pairs)?;
         Ok(Admin::connect(config)?)
     }
+}
+
+pub fn apply(config: &mut impl Settings, pairs: &[Pair]) -> Result<()> {
+    for (key, value) in pairs {
+        ensure!(config.set_if_known(key, value)?, "{key:?} is not a setting of this client");
+    }
+    Ok(())
+}
+
+/// Those of a file's settings that this kind of client has.
+pub fn known_to<C: Settings>(settings: &[Pair]) -> Result<Vec<Pair>> {
+    let (mut trial, mut known) = (C::from(ClientConfig::new("")), Vec::new());
+    for (key, value) in settings {
+        if trial.set_if_known(key, value).context("in --command-config")? {
+            known.push((key.clone(), value.clone()));
+        }
+    }
+    Ok(known)
 }
 
 /// A topic, given plainly or in the way of Kafka's tools.

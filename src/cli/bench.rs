@@ -1,6 +1,7 @@
 //! `shardlog bench`: load for any Kafka broker.
 
 mod saved;
+mod settings;
 mod table;
 
 use std::io::{self, Write};
@@ -13,7 +14,8 @@ use clap::{Args, Subcommand, value_parser};
 use shardlog_bench::{Acks, Fetch, NewTopic, Pacing, Produce, Records, Saved, Target, Workload};
 use shardlog_wire::Compression;
 
-use super::args::{Pair, pair};
+use super::args::{DEFAULT_SERVER, Pair, pair};
+use super::command_config::CommandConfig;
 
 pub(super) const MAX_BATCH_BYTES: u64 = 100 << 20;
 
@@ -32,6 +34,9 @@ Examples:
   # Through shardlog's producer, then through a group of 4
   shardlog bench client-produce --num-records 1000000 --property compression.type=lz4
   shardlog bench group-consume --connections 4
+
+  # Over TLS, with a login
+  shardlog bench produce -b broker-1:9093 --command-config client.properties
 
   # Two runs, side by side and as a page with charts
   shardlog bench produce --duration 2 --save plain.json
@@ -131,10 +136,11 @@ enum Kind {
 #[derive(Args)]
 #[command(next_help_heading = "Run")]
 struct RunArgs {
-    /// Brokers to ask for the cluster's addresses
+    /// Brokers to ask for the cluster's addresses [default: 127.0.0.1:9092]
     #[arg(short, long, visible_alias = "broker-list", value_name = "HOST:PORT,...", value_delimiter = ',')]
-    #[arg(default_value = "127.0.0.1:9092")]
     bootstrap_server: Vec<String>,
+    #[command(flatten)]
+    file: CommandConfig,
     /// The topic to load
     #[arg(long, default_value = "shardlog-bench")]
     topic: String,
@@ -251,7 +257,7 @@ struct FetchArgs {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        let (run, workload) = match self.workload {
+        let (run, mut workload) = match self.workload {
             Kind::Produce { run, produce } => (run, Workload::Produce(produce.into())),
             Kind::Consume { run, fetch, repeat } => (run, Workload::Consume { fetch: fetch.into(), repeat }),
             Kind::EndToEnd { run, produce, fetch, readers } => {
@@ -276,8 +282,12 @@ impl Bench {
             workload,
             Workload::ClientProduce { .. } | Workload::GroupConsume { .. } | Workload::ClientEndToEnd { .. }
         );
+        let file = settings::load(&run.file, &mut workload)?;
+        let servers = file.bootstrap_servers.as_deref().unwrap_or(DEFAULT_SERVER).split(',');
+        let servers = servers.map(|server| server.trim().to_owned()).filter(|server| !server.is_empty());
         let target = Target {
-            bootstrap: run.bootstrap_server,
+            bootstrap: if run.bootstrap_server.is_empty() { servers.collect() } else { run.bootstrap_server },
+            security: file.security,
             topic: run.topic,
             connections: run.connections.unwrap_or(if through_client { 1 } else { 8 }),
             threads: run.threads,
@@ -295,6 +305,7 @@ impl Bench {
             let label =
                 run.label.unwrap_or_else(|| path.file_stem().unwrap_or_default().display().to_string());
             let arguments = std::env::args_os().skip(1).map(|argument| argument.display().to_string());
+            let arguments = arguments.map(settings::without_secret);
             Saved::new(label, arguments, report.clone()).write(path)?;
         }
         let text = if run.json { serde_json::to_string_pretty(&report)? } else { table::report(&report) };

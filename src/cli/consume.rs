@@ -14,7 +14,7 @@ use shardlog_client::{
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::args::{Connection, Pair, TopicName, flag, pair, separator, time};
+use super::args::{Connection, Pair, TopicName, apply, flag, pair, separator, time};
 use super::output::{json_bytes, json_headers, printable};
 
 /// How soon a signal is noticed.
@@ -215,12 +215,12 @@ impl Consume {
     }
 
     fn config(&self) -> Result<ConsumerConfig> {
-        let mut config = ConsumerConfig::from(self.connection.config());
-        config.group_id = self.group.clone();
+        let (mut config, pairs) =
+            self.connection.resolve::<ConsumerConfig>(&[("group.id", self.group.clone())])?;
         // Each poll costs a group a commit.
         config.max_poll_records = 5000;
         config.auto_commit = false;
-        self.connection.apply(|key, value| config.set(key, value))?;
+        apply(&mut config, &pairs)?;
         self.isolation_level.iter().try_for_each(|level| config.set("isolation.level", level))?;
         ensure!(
             !config.auto_commit,

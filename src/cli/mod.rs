@@ -1,9 +1,11 @@
 //! The command line: arguments in, text out. Each subcommand has a file.
 
+mod acl;
 mod args;
 mod bench;
 mod check;
 mod cluster;
+mod command_config;
 mod config;
 mod consume;
 mod group;
@@ -11,13 +13,16 @@ mod http;
 mod log;
 mod man;
 mod output;
+mod password;
 mod produce;
+mod quota;
 mod serve;
 mod shards;
 mod top;
 mod topic;
 mod tune;
 mod txn;
+mod user;
 
 use std::io::{self, Write};
 
@@ -53,6 +58,12 @@ enum Command {
     Txn(txn::Txn),
     /// Show and change the settings of topics and brokers, and check a broker's file
     Config(config::Config),
+    /// Create, list and delete the users that log in with SCRAM
+    User(user::User),
+    /// Say who may do what
+    Acl(acl::Acls),
+    /// Limit the traffic of users and clients
+    Quota(quota::Quota),
     /// Show a cluster, move replicas between its brokers, or try one out
     Cluster(cluster::Cluster),
     /// Look into a partition's files
@@ -82,6 +93,9 @@ impl Cli {
             Command::Group(group) => group.run(),
             Command::Txn(txn) => txn.run(),
             Command::Config(config) => config.run(),
+            Command::User(user) => user.run(),
+            Command::Acl(acl) => acl.run(),
+            Command::Quota(quota) => quota.run(),
             Command::Cluster(cluster) => cluster.run(),
             Command::Log(log) => log.run(),
             Command::Bench(bench) => bench.run(),

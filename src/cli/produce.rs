@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use shardlog_client::blocking::Producer;
 use shardlog_client::{Header, ProducerConfig, Record};
 
-use super::args::{Connection, Pair, TopicName, flag, pair, separator};
+use super::args::{Connection, Pair, TopicName, apply, flag, pair, separator};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -188,19 +188,20 @@ impl Produce {
     }
 
     fn config(&self) -> Result<ProducerConfig> {
-        let mut config = ProducerConfig::from(self.connection.config());
+        let flags = [
+            ("batch.size", self.batch_size.map(|size| size.to_string())),
+            ("acks", self.acks.clone()),
+            ("compression.type", self.compression_codec.clone()),
+        ];
+        let (mut config, pairs) = self.connection.resolve::<ProducerConfig>(&flags)?;
         config.max_block = config.client.request_timeout;
-        config.batch_size = self.batch_size.unwrap_or(config.batch_size);
-        for (key, value) in [("acks", &self.acks), ("compression.type", &self.compression_codec)] {
-            value.iter().try_for_each(|value| config.set(key, value))?;
-        }
-        self.connection.apply(|key, value| config.set(key, value))?;
+        apply(&mut config, &pairs)?;
         // A dead broker should show within seconds. A batch's time includes its wait in the buffer, so
         // that must be short enough for a slow link to drain in that time.
         config.delivery_timeout = config.linger.saturating_add(config.client.request_timeout);
         config.buffer_memory = config.max_request_size.max(config.batch_size).saturating_mul(4).max(4 << 20);
         // Again, since both follow from the properties and yield to them.
-        self.connection.apply(|key, value| config.set(key, value))?;
+        apply(&mut config, &pairs)?;
         Ok(config)
     }
 

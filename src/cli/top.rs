@@ -15,6 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   shardlog top
   shardlog top --http broker-2:9644 --interval 5
+  shardlog top --http https://broker-2:9644 --command-config client.properties
   shardlog top --count 60 > minute.txt";
 
 const HOTTEST: usize = 10;

@@ -54,7 +54,7 @@ pub fn end_to_end(
     let producer = produce::config(target, producer_properties)?;
     let (mut consumer, group) = new_group(target, consumer_properties)?;
     consumer.auto_commit = false;
-    let topic = Topic::open(&target.bootstrap, &target.topic, Some(&records.new_topic), target.timeout)?;
+    let topic = Topic::of(target, Some(&records.new_topic))?;
     let partitions = topic.partitions().count();
     if members > partitions {
         return Err(Error::Settings(format!("{members} members need as many partitions, not {partitions}")));

@@ -26,6 +26,7 @@ fn config(target: &Target) -> ClientConfig {
     let mut config = ClientConfig::new(target.bootstrap.join(","));
     CLIENT_ID.clone_into(&mut config.client_id);
     (config.request_timeout, config.api_timeout) = (target.timeout, target.timeout);
+    config.security = target.security.clone();
     config
 }
 

@@ -47,7 +47,7 @@ pub fn produce(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
     let config = config(target, properties)?;
-    let topic = Topic::open(&target.bootstrap, &target.topic, Some(&records.new_topic), target.timeout)?;
+    let topic = Topic::of(target, Some(&records.new_topic))?;
     let plan = Plan::new(target, records, keys);
     let measured = super::run(
         target,

@@ -20,6 +20,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use client::{ClientExchange, ClientSecurity};
+pub use oauth::https;
 pub use protocol::{Mechanism, Protocol};
 
 /// Kafka's keys and their values. For a listener, `listener.name.<name>.` is already stripped.

@@ -178,6 +178,7 @@ impl Sweep {
     fn load(&self, candidate: &Candidate, address: &str, pid: u32, divisor: u32) -> (Target, Workload) {
         let target = Target {
             bootstrap: vec![address.to_owned()],
+            security: Default::default(),
             topic: "sweep".to_owned(),
             connections: self.connections,
             threads: candidate.load_cpus.len(),

@@ -115,6 +115,11 @@ impl Endpoint {
     }
 }
 
+/// What an HTTPS client needs to use the key store and trust store that `properties` name.
+pub fn https(properties: &Properties) -> Result<TlsConfig> {
+    tls(Settings::new(properties))
+}
+
 fn tls(settings: Settings<'_>) -> Result<TlsConfig> {
     let convert = |certificates: &stores::Certificates| -> Vec<_> {
         certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()

@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Map, Value};
 
+pub use endpoint::https;
 pub(crate) use tokens::Tokens;
 pub(crate) use validator::Validator;
 
