@@ -1,5 +1,7 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.temporal.ChronoUnit;
@@ -39,7 +41,8 @@ public final class Driver {
         Properties config = new Properties();
         config.put("bootstrap.servers", args[1]);
         switch (args[0]) {
-            case "produce" -> produce(config, args[2], List.of(args).subList(3, args.length));
+            case "produce" -> produce(config, args[2], List.of(args).subList(3, args.length), input());
+            case "round-trip" -> roundTrips(config, args[2], List.of(args).subList(3, args.length));
             case "read" -> read(config, args[2], Integer.parseInt(args[3]), Integer.parseInt(args[4]));
             case "read-committed" -> {
                 config.put("isolation.level", "read_committed");
@@ -52,8 +55,26 @@ public final class Driver {
         }
     }
 
-    private static void produce(Properties config, String topic, List<String> codecs) throws Exception {
-        List<String> lines = new String(System.in.readAllBytes(), UTF_8).lines().toList();
+    private static List<String> input() throws Exception {
+        return new String(System.in.readAllBytes(), UTF_8).lines().toList();
+    }
+
+    private static void roundTrips(Properties common, String prefix, List<String> files) throws Exception {
+        List<String> lines = input();
+        for (int i = 0; i < files.size(); i++) {
+            Properties config = new Properties();
+            config.putAll(common);
+            config.putAll(settings(Files.readAllLines(Path.of(files.get(i))).toArray(String[]::new), 0));
+            System.setProperty(
+                    "org.apache.kafka.sasl.oauthbearer.allowed.urls",
+                    config.getProperty("sasl.oauthbearer.token.endpoint.url", ""));
+            produce(config, prefix + i, List.of("none"), lines);
+            read(config, prefix + i, 1, lines.size());
+        }
+    }
+
+    private static void produce(Properties config, String topic, List<String> codecs, List<String> lines)
+            throws Exception {
         config.put("enable.idempotence", "true");
         config.put("linger.ms", "50");
         for (int partition = 0; partition < codecs.size(); partition++) {

@@ -7,7 +7,7 @@ import lines
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 
-def produce(bootstrap, topic, partition, codec, records):
+def produce(bootstrap, topic, partition, codec, records, *settings):
     producer = Producer(
         {
             "bootstrap.servers": bootstrap,
@@ -15,6 +15,7 @@ def produce(bootstrap, topic, partition, codec, records):
             "enable.idempotence": True,
             "linger.ms": 50,
         }
+        | to_config(settings)
     )
     producer.list_topics(topic)
     for timestamp, key, value, headers in records:

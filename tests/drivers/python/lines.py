@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 stopping = threading.Event()
 
@@ -14,6 +15,12 @@ def main(produce, read, join, count=None, transact=None):
         records = [parse(line) for line in sys.stdin.read().splitlines()]
         for partition, codec in enumerate(rest):
             produce(bootstrap, topic, partition, codec, records)
+    elif command == "round-trip" and transact:
+        records = [parse(line) for line in sys.stdin.read().splitlines()]
+        for number, file in enumerate(rest):
+            settings = Path(file).read_text().splitlines()
+            produce(bootstrap, f"{topic}{number}", 0, "none", records, *settings)
+            read(bootstrap, f"{topic}{number}", 1, len(records), *settings)
     elif command == "read":
         read(bootstrap, topic, *map(int, rest))
     elif command == "read-committed" and transact:

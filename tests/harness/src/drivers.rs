@@ -55,6 +55,21 @@ impl Client {
         )
     }
 
+    /// Under each file of settings, writes `records` to a topic and reads them back: `{prefix}0` for the first,
+    /// and so on. Only Java, librdkafka and franz-go can.
+    pub fn round_trips(
+        self,
+        bootstrap: &str,
+        prefix: &str,
+        files: &[String],
+        records: &[Record],
+    ) -> Vec<Consumed> {
+        let input: String = records.iter().map(format_record).collect();
+        parse_records(
+            &run(self.command().args(["round-trip", bootstrap, prefix]).args(files), input).success(),
+        )
+    }
+
     /// Starts a producer with the transactional id `id`, which takes steps such as `begin 0=a pause commit`.
     pub fn transact(self, bootstrap: &str, topic: &str, id: &str, steps: &str) -> Transactor {
         let mut command = self.command();

@@ -34,12 +34,14 @@ var assignors = map[string]kgo.GroupBalancer{
 }
 
 func main() {
-	lines.Driver{Produce: produce, Read: read, Join: join, ReadCommitted: readCommitted, Transact: transact}.Main()
+	lines.Driver{
+		Produce: produce, Read: read, Join: join, ReadCommitted: readCommitted, Transact: transact, Configure: configure,
+	}.Main()
 }
 
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
-	return lines.Must(kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap), logger)...))
+	return lines.Must(kgo.NewClient(append(slices.Concat(security, options), kgo.SeedBrokers(bootstrap), logger)...))
 }
 
 func produce(bootstrap, topic string, partition int32, codec string, records []lines.Record) {

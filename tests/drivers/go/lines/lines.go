@@ -36,6 +36,8 @@ type Driver struct {
 
 	ReadCommitted func(bootstrap, topic string, partitions, count int)
 	Transact      func(running context.Context, bootstrap, topic, id string, steps []string)
+	// Configure applies settings to the commands that follow, and returns the address to start from.
+	Configure func(bootstrap string, settings map[string]string) string
 }
 
 // Main runs the command that the arguments name.
@@ -43,12 +45,16 @@ func (d Driver) Main() {
 	command, bootstrap, topic, rest := os.Args[1], os.Args[2], os.Args[3], os.Args[4:]
 	switch {
 	case command == "produce":
-		var records []Record
-		for line := range strings.Lines(string(Must(io.ReadAll(os.Stdin)))) {
-			records = append(records, parse(strings.TrimSuffix(line, "\n")))
-		}
+		records := input()
 		for partition, codec := range rest {
 			d.Produce(bootstrap, topic, int32(partition), codec, records)
+		}
+	case command == "round-trip" && d.Configure != nil:
+		records := input()
+		for number, file := range rest {
+			address := d.Configure(bootstrap, readSettings(file))
+			d.Produce(address, topic+strconv.Itoa(number), 0, "none", records)
+			d.Read(address, topic+strconv.Itoa(number), 1, len(records))
 		}
 	case command == "read" && d.Read != nil:
 		d.Read(bootstrap, topic, Must(strconv.Atoi(rest[0])), Must(strconv.Atoi(rest[1])))
@@ -97,6 +103,22 @@ func PrintAssigned(partitions []int32) {
 		words = append(words, partition)
 	}
 	fmt.Println(words...)
+}
+
+func input() (records []Record) {
+	for line := range strings.Lines(string(Must(io.ReadAll(os.Stdin)))) {
+		records = append(records, parse(strings.TrimSuffix(line, "\n")))
+	}
+	return records
+}
+
+func readSettings(file string) map[string]string {
+	settings := map[string]string{}
+	for line := range strings.Lines(string(Must(os.ReadFile(file)))) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
+		settings[key] = value
+	}
+	return settings
 }
 
 func parse(line string) Record {
