@@ -7,6 +7,7 @@ mod brokers;
 mod chart;
 mod cluster;
 mod compaction;
+mod console;
 mod coordinators;
 mod direct;
 mod disturbed;
@@ -151,6 +152,8 @@ enum Measurement {
     Maintenance,
     /// shardlog's memory while it compacts 10 million distinct keys
     Compaction,
+    /// What a scrape and an open console cost shardlog, and a scrape of 10,000 partitions
+    Console,
     /// Batches of 16 KiB on three brokers, with three replicas
     Replicated,
     /// The longest gap in acknowledgements when one of three brokers dies, freezes or restarts
@@ -274,6 +277,7 @@ fn run(options: &Options) -> Result<()> {
                 (setup.wants(Measurement::Producers), producers::measure),
                 (setup.wants(Measurement::Maintenance), maintenance::measure),
                 (setup.wants(Measurement::Compaction), compaction::measure),
+                (setup.wants(Measurement::Console), console::measure),
                 (setup.wants(Measurement::Replicated), replicated::measure),
                 (setup.wants(Measurement::Openmessaging), openmessaging::measure),
             ],

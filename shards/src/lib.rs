@@ -11,6 +11,7 @@ mod affinity;
 pub mod balance;
 mod budget;
 mod buffer;
+pub mod clock;
 pub mod direct;
 pub mod fs;
 pub mod host;

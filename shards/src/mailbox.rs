@@ -46,6 +46,7 @@ impl<S: 'static> Shards<S> {
                     for _ in 0..64 {
                         let Some(batch) = mailbox.next().await else { return };
                         let began = Instant::now();
+                        crate::clock::note(began);
                         batch.into_iter().for_each(|message| message(&state));
                         meter::note_run(began.elapsed());
                     }

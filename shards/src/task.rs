@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_lite::future;
 use glommio::timer::Timer;
 
-use crate::{Signal, meter};
+use crate::{Signal, clock, meter};
 
 const IDLE_WORKERS: usize = 256;
 
@@ -47,6 +47,7 @@ impl Worker {
             let mut task = self.next.take().expect("it comes with the signal");
             future::poll_fn(move |cx| {
                 let began = Instant::now();
+                clock::note(began);
                 let polled = task.as_mut().poll(cx);
                 meter::note_run(began.elapsed());
                 polled

@@ -12,6 +12,7 @@ mod group;
 mod http;
 mod log;
 mod man;
+mod monitor;
 mod output;
 mod password;
 mod produce;
@@ -74,6 +75,8 @@ enum Command {
     Shards(shards::Shards),
     /// Watch a broker's shards and hottest partitions
     Top(top::Top),
+    /// Show a broker's heaviest clients and slow requests, and change what it logs
+    Monitor(monitor::Monitor),
     /// Check and tune this machine, and find the best settings for a workload
     Tune(tune::Tune),
     /// Print a shell's completion script
@@ -101,6 +104,7 @@ impl Cli {
             Command::Bench(bench) => bench.run(),
             Command::Shards(shards) => shards.run(),
             Command::Top(top) => top.run(),
+            Command::Monitor(monitor) => monitor.run(),
             Command::Tune(tune) => tune.run(),
             Command::Completions { shell } => print_completions(shell),
             Command::Man(pages) => pages.run(Cli::command()),

@@ -3,15 +3,17 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::Args;
+use anyhow::Context;
+use clap::{Args, ValueEnum};
 use shardlog_broker::config::Config;
-use tracing_subscriber::filter::LevelFilter;
+use shardlog_broker::logging::{self, Change, Format};
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   shardlog serve
   shardlog serve server.properties
+  shardlog serve server.properties --log-format json --log-level warn,cluster=info
   shardlog serve --override log.dirs=/var/lib/shardlog --override listeners=PLAINTEXT://:9092")]
 pub struct Serve {
     /// Java properties with Kafka's keys. Without it: 127.0.0.1:9092, and data in ./data
@@ -19,9 +21,18 @@ pub struct Serve {
     /// Set one key, over the file. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_and_value)]
     overrides: Vec<(String, String)>,
-    /// What to log on standard error: off, error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: LevelFilter,
+    /// What to log on standard error: off, error, warn, info or debug, for all loggers or for one
+    #[arg(long, value_name = "[LOGGER=]LEVEL", default_value = "info", value_delimiter = ',')]
+    log_level: Vec<Change>,
+    /// How to write the log
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -31,12 +42,19 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        // A broker goes on when nobody reads its output any more, so failures to write are ignored.
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
-        log.with_max_level(self.log_level).with_target(false).init();
         let config = Config::load(self.file.as_deref(), &self.overrides)?;
-        Ok(shardlog_broker::serve(config, |ready| {
+        let format = match self.log_format {
+            LogFormat::Text => Format::Text,
+            LogFormat::Json => Format::Json,
+        };
+        logging::start(format, &self.log_level).context("the log's thread cannot start")?;
+        let outcome = shardlog_broker::serve(config, |ready| {
+            // What start-up had to say comes first.
+            logging::flush();
+            // A broker goes on when nobody reads its output any more.
             _ = std::io::stdout().write_all(ready.to_string().as_bytes())
-        })?)
+        });
+        logging::flush();
+        Ok(outcome?)
     }
 }

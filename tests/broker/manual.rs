@@ -36,3 +36,13 @@ fn the_metrics_listed_are_those_served() {
     let served = scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     assert_eq!(listed.collect::<BTreeSet<_>>(), served.collect());
 }
+
+#[test]
+fn the_metrics_that_kafkas_are_mapped_to_are_listed() {
+    let words = include_str!("../../docs/jmx.md").split('`');
+    for name in
+        words.filter(|it| (it.starts_with("shardlog_") || it.starts_with("process_")) && !it.ends_with('_'))
+    {
+        assert!(include_str!("../../docs/monitoring.md").contains(&format!("| `{name}` |")), "{name}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use shardlog_harness::{Batch, Cluster, Topic};
+use shardlog_harness::{Batch, Cluster, Topic, wait_until};
 
 use crate::common::{SHORT_LEASE, kill_all, let_the_controller_act, wait_until_no_lease_is_left};
 
@@ -39,8 +39,10 @@ fn allowing_unclean_elections_brings_a_partition_back_without_its_tail() {
     let (mut cluster, topic) = only_a_laggard_is_up();
     cluster.configure_topic("events", &[("unclean.leader.election.enable", "true")]);
     assert_eq!(cluster.append(&topic, 0, &Batch::of(["c"])), 1);
-    let log = cluster[1].output();
-    assert!(log.lines().any(|line| line.contains("UNCLEAN ELECTION") && line.contains("events")), "{log}");
+    wait_until("the warning", || {
+        cluster[1].output().lines().any(|line| line.contains("UNCLEAN ELECTION") && line.contains("events"))
+    });
+    assert_eq!(cluster[1].metrics().sum("shardlog_controller_unclean_elections_total", &[]), 1.0);
     cluster.heal();
     cluster.wait_until_identical("events");
     assert_eq!(cluster.read_values(&topic, 0), ["a", "c"]);

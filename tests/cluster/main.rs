@@ -20,6 +20,7 @@ mod local;
 mod maintenance;
 mod membership;
 mod migration;
+mod monitoring;
 mod operations;
 mod own_client;
 mod routing;

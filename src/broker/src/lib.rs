@@ -10,6 +10,8 @@ mod groups;
 mod http;
 mod joining;
 mod listen;
+pub mod logging;
+mod metrics;
 mod migrate;
 mod monitor;
 mod plane;
@@ -17,6 +19,7 @@ mod readiness;
 mod serve;
 mod shard;
 mod systemd;
+mod traffic;
 mod transactions;
 
 pub use check::{Findings, check};

@@ -56,6 +56,9 @@ pub struct Found {
     pub first_batch_bytes: usize,
     /// How much there is to read from the first batch on, whatever the limit.
     pub available_bytes: u64,
+    /// The offsets that the records span. Exact if they are all that there is to read, and otherwise as if every
+    /// batch were like the first.
+    pub record_count: u64,
     /// For [`Log::read_stable`]: the aborted transactions among the records, by their first offsets.
     pub aborted: Vec<(ProducerId, Offset)>,
 }
@@ -69,6 +72,7 @@ enum Start {
 pub struct Read {
     files: Arc<SegmentFiles>,
     offset: Offset,
+    until: Offset,
     start: Start,
     end_position: u64,
     /// The readable bytes of the next segment.
@@ -96,6 +100,7 @@ impl Log {
         Some(Read {
             files: segment.files.clone(),
             offset,
+            until: until.offset,
             start: segment.position(offset).map_or_else(indexed, Start::At),
             end_position,
             bytes_beyond: readable.next().map_or(0, |(_, bytes)| bytes),
@@ -136,10 +141,10 @@ impl Read {
         let left = self.end_position.saturating_sub(position);
         let is_near = left < limits.copy_below.min(limits.max_bytes) as u64 + WINDOW_BYTES;
         let mut ahead = if is_near { left } else { WINDOW_BYTES };
-        let first_batch_bytes = loop {
+        let (first_batch_bytes, first_batch_count) = loop {
             let header = window.header_at(position, ahead)?;
             if header.last_offset() >= self.offset {
-                break header.size();
+                break (header.size(), header.record_count.max(0) as u64);
             }
             position += header.size() as u64;
             ahead = if header.size() as u64 > WINDOW_BYTES { 0 } else { WINDOW_BYTES };
@@ -161,7 +166,12 @@ impl Read {
         } else {
             window.into_range(position, len)?
         };
-        Ok(Found { records, first_batch_bytes, available_bytes: left + self.bytes_beyond, aborted })
+        let (available_bytes, unread) = (left + self.bytes_beyond, (self.until - self.offset) as u64);
+        let record_count = match len as u64 == available_bytes {
+            true => unread,
+            false => unread.min((len / first_batch_bytes) as u64 * first_batch_count),
+        };
+        Ok(Found { records, first_batch_bytes, available_bytes, record_count, aborted })
     }
 }
 

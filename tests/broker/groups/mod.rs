@@ -1,6 +1,7 @@
 //! Consumer groups and their offsets, over the raw protocol. This file holds the requests that the tests share.
 
 mod admin;
+mod lag;
 mod membership;
 mod moves;
 mod offsets;

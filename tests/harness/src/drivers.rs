@@ -159,6 +159,10 @@ fn installed(path: &str) -> PathBuf {
     path
 }
 
+pub fn promtool() -> PathBuf {
+    installed("promtool/promtool")
+}
+
 /// A command that runs a class of `tests/drivers/applications`, of Kafka Streams or of Kafka Connect.
 pub fn application(main: &str) -> Command {
     let jars = std::fs::read_to_string(installed("applications/classpath.txt")).unwrap();

@@ -69,6 +69,7 @@ use shardlog_wire::{ApiKey, Malformed, guard};
 
 use crate::config::Config;
 use crate::shard::Shard;
+use crate::traffic::Handling;
 
 macro_rules! apis {
     ($($api:ident $versions:expr => $module:ident,)*) => {
@@ -157,12 +158,22 @@ pub(crate) struct Context {
     pub config: Arc<Config>,
     pub controller: ControllerHandle,
     pub shard: Rc<Shard>,
+    pub handling: Handling,
 }
 
 impl Context {
     pub fn new(shard: Rc<Shard>, peer: SocketAddr, listener: usize) -> Self {
         let (config, controller) = (shard.resources.config.clone(), shard.resources.controller.clone());
-        Self { version: 0, client_id: String::new(), peer, listener, config, controller, shard }
+        Self {
+            version: 0,
+            client_id: String::new(),
+            peer,
+            listener,
+            config,
+            controller,
+            shard,
+            handling: Handling::default(),
+        }
     }
 
     pub fn begin(&mut self, head: &RequestHead) {

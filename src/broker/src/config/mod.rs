@@ -6,6 +6,7 @@ mod balancing;
 mod cluster;
 mod coordinators;
 mod listeners;
+mod monitoring;
 pub mod properties;
 mod replication;
 mod source;
@@ -21,6 +22,7 @@ pub use balancing::BalancingConfig;
 pub use cluster::ClusterConfig;
 pub use coordinators::{GroupsConfig, InternalTopic, TransactionsConfig};
 pub use listeners::{Address, Listener};
+pub use monitoring::MonitoringConfig;
 pub use replication::ReplicationConfig;
 use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings};
 use shardlog_cluster::{Image, Settings, Topic, TopicConfig};
@@ -64,6 +66,8 @@ pub struct Config {
     /// With direct I/O, the size of each shard's cache.
     pub direct_cache_bytes: Option<usize>,
     pub balancing: BalancingConfig,
+    /// Dynamic: see [`Config::in_force`].
+    pub monitoring: MonitoringConfig,
 
     pub socket_listen_backlog: u32,
     pub socket_request_max_bytes: usize,
@@ -136,6 +140,7 @@ impl Config {
             http_listener: listeners::http(&source)?,
             http_token: http_token(&source)?,
             balancing: BalancingConfig::read(&source)?,
+            monitoring: MonitoringConfig::read(&source),
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),

@@ -18,7 +18,7 @@ use futures_lite::future;
 use input::Input;
 use pipeline::Pipeline;
 use seat::Seat;
-use shardlog_shards::{Outbound, Permit, ShardId, Socket, task};
+use shardlog_shards::{Outbound, Permit, ShardId, Socket, clock, task};
 use shardlog_wire::frame::{PREFIX_BYTES, RequestHead};
 use shardlog_wire::{ApiKey, ErrorCode, Malformed};
 
@@ -151,6 +151,7 @@ impl Connection<'_> {
             while let Some(len) = self.session.input.whole_frame()? {
                 let unread = self.session.input.unread();
                 let (head, message) = RequestHead::parse(&unread[PREFIX_BYTES..len])?;
+                self.link.meter.identify(head.client_id, "User:ANONYMOUS", &self.cx.peer);
                 if head.api != ApiKey::Produce {
                     self.drain().await?;
                     self.answer(len).await?;
@@ -204,6 +205,7 @@ impl Connection<'_> {
             if let Some(count) = read.await.transpose()? {
                 self.this_turn += count;
                 self.link.charge(weight::transfer(count));
+                self.link.meter.note_read(count);
                 self.shard.counters.borrow_mut().received_bytes += count as u64;
                 return Ok(());
             }
@@ -224,10 +226,10 @@ impl Connection<'_> {
     /// Sends the replies that are ready.
     async fn flush(&mut self) -> Result<(), Closed> {
         let collected = self.pipeline.collect(&self.cx, self.link, &mut self.out.bytes);
+        let len = self.out.len();
         if !self.out.is_empty() {
             let (link, idle) = (self.link, self.shard.resources.config.connections_max_idle);
             let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
-            let len = self.out.len();
             extend();
             let _memory = self.afford_reply()?;
             self.socket.send(&mut self.out, extend).await?;
@@ -235,6 +237,7 @@ impl Connection<'_> {
             self.this_turn += len;
             self.link.charge(weight::transfer(len));
         }
+        self.shard.note_sent(self.link, len);
         collected
     }
 
@@ -277,7 +280,7 @@ impl Connection<'_> {
     /// Answers the next frame, which is not a Produce request.
     async fn answer(&mut self, len: usize) -> Result<(), Closed> {
         let Self { session, socket, cx, out, .. } = self;
-        let frame = session.input.take(len);
+        let (began, frame) = (clock::now(), session.input.take(len));
         let (head, message) = RequestHead::parse(&frame[PREFIX_BYTES..])?;
         cx.begin(&head);
         let (head, message) = (head.response_head(), frame.slice_ref(message));
@@ -301,6 +304,7 @@ impl Connection<'_> {
         } else {
             Box::pin(api::dispatch(cx, head, message, &mut out.bytes)).await?;
         }
+        self.link.meter.note_handled(head.api, began, &self.cx.handling);
         self.flush().await?;
         self.this_turn += REQUEST_COST;
         self.take_turns().await;

@@ -156,8 +156,10 @@ impl Pipeline {
                 });
                 writer.end();
             } else if let Some(refusal) = outcomes.find_map(|(_, outcome)| outcome.err()) {
+                link.meter.note_produced();
                 return Err(Closed::Unacknowledged(refusal.code()));
             }
+            link.meter.note_produced();
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ mod topics;
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroU32;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::vec::Drain;
 
 use foldhash::HashMap;
@@ -27,6 +27,7 @@ use crate::transactions::Transactions;
 
 /// How many keys a shard serves before its other work gets a turn, as one request may name very many.
 const KEYS_PER_TURN: u32 = 256;
+const VISITS_PER_TURN: Duration = Duration::from_micros(100);
 
 /// A coordinator's state machine. It knows its subjects by keys: group ids, or transactional ids.
 pub(crate) trait Machine: Sized + Send + 'static {
@@ -202,6 +203,20 @@ pub(crate) async fn list<M: Machine, T: Send + 'static>(
     };
     let by_shard: Result<Vec<_>, ErrorCode> = shard.ask_all(on_each).await.into_iter().collect();
     Ok(by_shard?.into_iter().flatten().collect())
+}
+
+/// Shows `look` each coordinator that serves on this shard, and waits for none that is loading.
+pub(crate) async fn visit<M: Machine>(shard: &Shard, mut look: impl FnMut(&M)) {
+    let hosts: Vec<_> = M::hosts(shard).by_partition.borrow().values().cloned().collect();
+    let mut turn_began = Instant::now();
+    for host in hosts {
+        _ = host.read(&mut look);
+        // Most are empty, and a turn for each would keep the caller waiting long on a busy shard.
+        if turn_began.elapsed() > VISITS_PER_TURN {
+            task::next_turn().await;
+            turn_began = Instant::now();
+        }
+    }
 }
 
 fn addressed<Q>(

@@ -1,6 +1,7 @@
 //! Health checks, metrics and the JSON API, on the control thread.
 
 mod guard;
+mod monitoring;
 mod shards;
 
 use std::collections::VecDeque;
@@ -47,6 +48,7 @@ pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, token: Option<Stri
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(ready))
         .route("/metrics", get(metrics))
+        .merge(monitoring::routes())
         .merge(shards::routes())
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .route_layer(middleware::from_fn_with_state(guard, guard::check))

@@ -42,7 +42,7 @@ pub(super) fn routes() -> Router<Arc<Monitor>> {
         .route("/api/shards/rebalance", post(rebalance))
 }
 
-fn plane(monitor: &Monitor) -> Result<Arc<DataPlane>, Refusal> {
+pub(super) fn plane(monitor: &Monitor) -> Result<Arc<DataPlane>, Refusal> {
     let starting = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the broker is starting; try again".into());
     monitor.plane().ok_or_else(starting)
 }

@@ -43,7 +43,7 @@ pub(crate) use view::{MAX_NAME_BYTES, Route, View, significant};
 
 use crate::config::Config;
 use crate::connection::{self, Session};
-use crate::shard::{Shard, ShardStats};
+use crate::shard::Shard;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlaneError {
@@ -129,7 +129,7 @@ impl DataPlane {
         })
     }
 
-    fn view(&self) -> Arc<View> {
+    pub(crate) fn view(&self) -> Arc<View> {
         locked(&self.shown).clone()
     }
 
@@ -258,9 +258,16 @@ impl DataPlane {
         self.resources.group_memory.used_bytes()
     }
 
-    /// By shard.
-    pub async fn stats(&self) -> Vec<ShardStats> {
-        self.on_every_shard(|shard| async move { shard.stats() }).await
+    pub(crate) fn resources(&self) -> &Resources {
+        &self.resources
+    }
+
+    /// Runs `work` on a shard that is not reserved, and always on the same.
+    pub(crate) async fn on_common_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+        &self,
+        work: impl FnOnce(std::rc::Rc<Shard>) -> F + Send + 'static,
+    ) -> T {
+        self.shards.call(self.resources.pools.all[pools::COMMON][0], work).await
     }
 
     /// Refuses further appends, and makes every log durable, so that the next start scans nothing.
@@ -270,7 +277,7 @@ impl DataPlane {
         Ok(self.on_every_shard(Shard::stop).await.into_iter().collect::<Result<(), _>>()?)
     }
 
-    async fn on_every_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+    pub(crate) async fn on_every_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
         &self,
         work: impl Fn(std::rc::Rc<Shard>) -> F + Clone + Send + 'static,
     ) -> Vec<T> {

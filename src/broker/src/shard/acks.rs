@@ -11,6 +11,7 @@ use shardlog_wire::produce::{Refusal, Stored};
 use shardlog_wire::{ErrorCode, Offset};
 
 use super::{Acks, Replica, Shard, Ticket};
+use crate::traffic::Stage;
 
 /// Timeouts are counted in these. One sweep for each costs less than a timer for each batch.
 const TICK_MS: u32 = 100;
@@ -21,6 +22,16 @@ pub(super) struct Waiter {
     stored: Stored,
     /// The tick at which the producer is told that it is not known how this ends. A coordinator waits on.
     gives_up_at: Option<u64>,
+}
+
+impl Waiter {
+    /// For its outcome. Its cost is released just when only followers are left to wait for.
+    #[inline]
+    fn last_ticket(&self) -> Ticket {
+        let mut ticket = self.ticket;
+        ticket.laps.end(if ticket.cost == 0 { Stage::Replication } else { Stage::Disk });
+        ticket
+    }
 }
 
 /// Each queue is in the order of appending.
@@ -34,6 +45,15 @@ pub(super) struct Waiters {
 impl Waiters {
     fn deadlines(&mut self) -> impl Iterator<Item = &mut u64> {
         self.for_isr.iter_mut().filter_map(|waiter| waiter.gives_up_at.as_mut())
+    }
+
+    /// Those beyond `written` have been in a queue until now, and go to the disk.
+    #[inline]
+    pub fn begin_write(&mut self, written: Offset) {
+        for queue in [&mut self.for_leader, &mut self.for_isr] {
+            let unwritten = queue.iter_mut().rev().take_while(|waiter| waiter.end > written);
+            unwritten.for_each(|waiter| waiter.ticket.laps.skip());
+        }
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -78,7 +98,7 @@ impl Shard {
         let Waiters { for_leader, for_isr, .. } = &mut replica.waiters;
         for (queue, upto) in [(for_leader, durable), (for_isr, committed)] {
             while let Some(waiter) = queue.pop_front_if(|waiter| waiter.end <= upto) {
-                self.complete(waiter.ticket, Ok(waiter.stored));
+                self.complete(waiter.last_ticket(), Ok(waiter.stored));
             }
         }
     }
@@ -92,6 +112,7 @@ impl Shard {
         }
         let newest_first = waiters.for_isr.iter_mut().rev().skip_while(|waiter| waiter.end > written);
         for waiter in newest_first.take_while(|waiter| waiter.ticket.cost > 0) {
+            waiter.ticket.laps.end(Stage::Disk);
             self.release(&mut waiter.ticket);
         }
         self.keep_time_of(replica);
@@ -132,7 +153,7 @@ impl Shard {
             queue.retain(|waiter| {
                 let fails = fails(waiter);
                 if fails {
-                    self.complete(waiter.ticket, Err(Refusal::Code(code)));
+                    self.complete(waiter.last_ticket(), Err(Refusal::Code(code)));
                 }
                 !fails
             });

@@ -20,6 +20,7 @@ use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
 
 use super::write::Writing;
 use super::{Link, MOVED, Outcome, Replica, Shard, Ticket, weight};
+use crate::traffic::Stage;
 use crate::transactions::Claim;
 
 /// A batch that decompresses to more would stall the shard, and is checked on another thread.
@@ -141,7 +142,7 @@ impl Shard {
         (sender, claim): (Sender, Option<Arc<Claim>>),
         now_ms: i64,
     ) {
-        let ticket = self.ticket(link, records.len() + OVERHEAD_BYTES);
+        let ticket = self.ticket(link, partition, records.len() + OVERHEAD_BYTES);
         self.appends.in_flight_bytes.update(|bytes| bytes + ticket.cost);
         let append = Append { partition, records, sender, claim, ticket, is_outdated: false };
         if owner == self.id() {
@@ -201,9 +202,15 @@ impl Shard {
                 let Outgoing { appends, outcomes, released_bytes } = std::mem::take(outgoing);
                 self.peers.post(ShardId::new(index), move |shard| {
                     shard.appends.in_flight_bytes.update(|bytes| bytes - released_bytes);
-                    outcomes.into_iter().for_each(|(ticket, outcome)| shard.complete(ticket, outcome));
+                    for (mut ticket, outcome) in outcomes {
+                        ticket.laps.end(Stage::OtherShard);
+                        shard.complete(ticket, outcome);
+                    }
                     let now_ms = now_ms();
-                    appends.into_iter().for_each(|append| shard.append(append, now_ms));
+                    for mut append in appends {
+                        append.ticket.laps.end(Stage::OtherShard);
+                        shard.append(append, now_ms);
+                    }
                 });
             }
         }
@@ -211,7 +218,8 @@ impl Shard {
     }
 
     #[inline]
-    pub(super) fn complete(&self, ticket: Ticket, outcome: Outcome) {
+    pub(super) fn complete(&self, mut ticket: Ticket, outcome: Outcome) {
+        ticket.laps.skip();
         if ticket.shard == self.id() {
             self.appends.in_flight_bytes.update(|bytes| bytes - ticket.cost);
             self.redeem(ticket, outcome);

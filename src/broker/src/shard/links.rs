@@ -11,6 +11,7 @@ use shardlog_wire::produce::{Refusal, Stored};
 
 use super::Shard;
 use super::usage::ConnectionUsage;
+use crate::traffic::{Laps, Meter, Trace};
 
 pub(crate) type Outcome = Result<Stored, Refusal>;
 
@@ -22,13 +23,14 @@ pub(crate) struct Ticket {
     place: usize,
     /// What the append counts for against its shard's budget.
     pub(super) cost: usize,
+    pub(super) laps: Laps,
 }
 
 /// The outcomes that one connection awaits, in the order that it will report them.
 #[derive(Default)]
 pub(crate) struct Link {
     key: usize,
-    outcomes: RefCell<VecDeque<Option<Outcome>>>,
+    outcomes: RefCell<VecDeque<(Option<Outcome>, Trace)>>,
     /// How many outcomes have been taken.
     taken: Cell<usize>,
     /// How many at the front have arrived.
@@ -38,6 +40,7 @@ pub(crate) struct Link {
     pub deadline: Cell<Option<Instant>>,
     /// Raised within a second of the deadline.
     pub expired: Signal,
+    pub meter: Meter,
 
     /// Its name to the balancer, and where its work goes.
     pub connection: Cell<Option<(u64, Leaning<PartitionId>)>>,
@@ -60,8 +63,8 @@ impl Link {
 
     /// Adds an outcome that is known already.
     pub fn push(&self, outcome: Outcome) {
-        self.outcomes.borrow_mut().push_back(None);
-        self.fill(self.taken.get() + self.len() - 1, outcome);
+        self.outcomes.borrow_mut().push_back((None, self.meter.trace(None)));
+        self.fill(self.taken.get() + self.len() - 1, outcome, Laps::start());
     }
 
     #[inline]
@@ -79,15 +82,21 @@ impl Link {
     pub fn take(&self) -> Outcome {
         self.taken.set(self.taken.get() + 1);
         self.ready.set(self.ready.get() - 1);
-        self.outcomes.borrow_mut().pop_front().flatten().expect("it was ready")
+        let Some((Some(outcome), trace)) = self.outcomes.borrow_mut().pop_front() else {
+            unreachable!("it was ready")
+        };
+        self.meter.note_outcome(&trace, outcome.as_ref().err().map(Refusal::code));
+        outcome
     }
 
     #[inline]
-    fn fill(&self, place: usize, outcome: Outcome) {
+    fn fill(&self, place: usize, outcome: Outcome, laps: Laps) {
         let (mut outcomes, index) = (self.outcomes.borrow_mut(), place - self.taken.get());
-        outcomes[index] = Some(outcome);
+        let (slot, trace) = &mut outcomes[index];
+        (*slot, trace.laps) = (Some(outcome), laps);
         if index == self.ready.get() {
-            self.ready.set(index + outcomes.range(index..).take_while(|outcome| outcome.is_some()).count());
+            self.ready
+                .set(index + outcomes.range(index..).take_while(|(outcome, _)| outcome.is_some()).count());
             self.progress.raise();
         }
     }
@@ -106,6 +115,9 @@ impl Shard {
         while link.ready() < link.len() {
             link.progress.wait().await;
         }
+        // A reply that could not be sent may be the slowest of all.
+        self.note_sent(link, 0);
+        self.book_usage(link);
         self.links.borrow_mut().remove(link.key);
     }
 
@@ -120,20 +132,22 @@ impl Shard {
 
     /// Keeps the link's next place for an outcome.
     #[inline]
-    pub(super) fn ticket(&self, link: &Link, cost: usize) -> Ticket {
-        link.outcomes.borrow_mut().push_back(None);
-        Ticket { shard: self.id(), link: link.key, place: link.taken.get() + link.len() - 1, cost }
+    pub(super) fn ticket(&self, link: &Link, partition: PartitionId, cost: usize) -> Ticket {
+        let (trace, place) = (link.meter.trace(Some(partition)), link.taken.get() + link.len());
+        link.outcomes.borrow_mut().push_back((None, trace));
+        Ticket { shard: self.id(), link: link.key, place, cost, laps: trace.laps }
     }
 
     #[inline]
     pub(super) fn redeem(&self, ticket: Ticket, outcome: Outcome) {
-        self.links.borrow()[ticket.link].fill(ticket.place, outcome);
+        self.links.borrow()[ticket.link].fill(ticket.place, outcome, ticket.laps);
     }
 
     /// One sweep a second costs less than a timer for each read.
     pub(super) async fn expire_links(self: Rc<Self>) {
         loop {
             task::sleep(Duration::from_secs(1)).await;
+            self.book_all_usage();
             let now = Instant::now();
             for (_, link) in self.links.borrow().iter() {
                 if link.deadline.get().is_some_and(|deadline| deadline <= now) {

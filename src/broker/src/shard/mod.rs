@@ -3,6 +3,7 @@
 //! Only the shard's own tasks touch it, so it needs no lock; none holds a borrow across an await.
 //! The modules here each add the methods of one job.
 
+mod accounts;
 mod acks;
 mod admission;
 mod append;
@@ -44,7 +45,7 @@ pub(crate) use readers::{Follower, Reader};
 pub(crate) use replica::Replica;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::{Budget, Peers, ShardId, task};
-use shardlog_wire::{ErrorCode, TopicId};
+use shardlog_wire::{BrokerId, ErrorCode, TopicId};
 use slab::Slab;
 pub use stats::ShardStats;
 pub(crate) use usage::{Sample, weight};
@@ -52,6 +53,7 @@ pub(crate) use usage::{Sample, weight};
 use crate::coordinators::{self, Hosts};
 use crate::groups::Groups;
 use crate::plane::{Opened, Resources, Route, View};
+use crate::traffic::Ledger;
 use crate::transactions::{Couriers, Transactions};
 
 const COMPLAINTS_PER_SECOND: u32 = 10;
@@ -67,9 +69,12 @@ pub(crate) struct Shard {
     /// For frames that are arriving.
     pub frames: Budget,
     pub counters: RefCell<ShardStats>,
+    pub ledger: RefCell<Ledger>,
     pub groups: Hosts<Groups>,
     pub transactions: Hosts<Transactions>,
     pub couriers: Couriers,
+    /// Idle connections on which scrapes ask leaders where their partitions end.
+    pub lag_peers: RefCell<HashMap<BrokerId, Peer>>,
     view: RefCell<LocalView>,
     /// Those of the view that producers have named, behind an `Rc` for the same reason.
     routes: RefCell<HashMap<TopicId, LocalRoute>>,
@@ -95,9 +100,11 @@ impl Shard {
         let shard = Rc::new(Self {
             frames: Budget::new(resources.request_bytes_per_shard),
             counters: RefCell::default(),
+            ledger: RefCell::default(),
             groups: Hosts::default(),
             transactions: Hosts::default(),
             couriers: Couriers::default(),
+            lag_peers: RefCell::default(),
             view: RefCell::new(view.into()),
             routes: RefCell::default(),
             replicas: RefCell::default(),
@@ -161,6 +168,9 @@ impl Shard {
         }
         self.retire_fetchers();
         self.reports.due.raise();
+        if old.topics_version != self.view().topics_version {
+            self.forget_deleted_topics();
+        }
         coordinators::follow_view(self, &old);
     }
 
@@ -258,5 +268,6 @@ impl Shard {
 /// After a failed sync nothing may be acknowledged, and only recovery can tell what the disk holds.
 pub(crate) fn fatal(error: &shardlog_log::Error) -> ! {
     tracing::error!("stopping: {error}");
+    crate::logging::flush();
     std::process::exit(1)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, Limits, Read, ReadAhead, Records, Wait};
-use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, ring, task};
+use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, clock, ring, task};
 use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
 use slab::Slab;
@@ -64,6 +64,8 @@ pub(crate) struct Answer {
     /// One for each want, in order.
     pub parts: Vec<Part>,
     pub at: Moment,
+    /// How long it waited for the disk.
+    pub disk_us: u64,
 }
 
 #[derive(Debug)]
@@ -84,6 +86,8 @@ pub(crate) struct Part {
     pub payload: Payload,
     pub aborted: Vec<(ProducerId, Offset)>,
     pub first_batch_bytes: usize,
+    /// See [`shardlog_log::Found::record_count`].
+    pub record_count: u64,
     /// Whether that is more than the reader's limit for the partition.
     pub oversize: bool,
     /// What counts towards the reader's minimum. `u64::MAX` if it must not be kept waiting.
@@ -105,6 +109,7 @@ impl Part {
             payload: Payload::Bytes(Vec::new()),
             aborted: Vec::new(),
             first_batch_bytes: 0,
+            record_count: 0,
             oversize: false,
             available: 0,
         }
@@ -206,7 +211,7 @@ impl Room {
         (part.first_batch_bytes, part.oversize) =
             (found.first_batch_bytes, found.first_batch_bytes > max_bytes);
         part.available = found.available_bytes.min(max_bytes.max(found.first_batch_bytes) as u64);
-        part.aborted = found.aborted;
+        (part.aborted, part.record_count) = (found.aborted, found.record_count);
         match found.records {
             Records::Bytes(bytes) => {
                 self.copied_bytes -= bytes.len();
@@ -298,7 +303,7 @@ impl Shard {
         loop {
             let at = self.reads.now.get();
             match self.try_read(query).await {
-                Some(parts) => return Answer { parts, at },
+                Some((parts, disk_us)) => return Answer { parts, at, disk_us },
                 None => Self::let_swap_finish().await,
             }
         }
@@ -309,8 +314,8 @@ impl Shard {
         task::sleep(Duration::from_millis(1)).await;
     }
 
-    /// `None` if a segment was replaced or deleted under the read.
-    async fn try_read(&self, query: &Query) -> Option<Vec<Part>> {
+    /// With the time spent on the disk. `None` if a segment was replaced or deleted under the read.
+    async fn try_read(&self, query: &Query) -> Option<(Vec<Part>, u64)> {
         let mut room = Room {
             bytes: query.max_bytes,
             copied_bytes: COPIED_BYTES / self.peers.ids().len(),
@@ -347,7 +352,11 @@ impl Shard {
             }
         }
         self.read_ahead(std::mem::take(&mut room.ahead));
-        if cold.is_empty() { Some(parts) } else { self.read_cold(parts, cold, room).await }
+        if cold.is_empty() {
+            return Some((parts, 0));
+        }
+        let began = clock::now();
+        Some((self.read_cold(parts, cold, room).await?, clock::now().micros_since(began)))
     }
 
     fn read_ahead(&self, jobs: Vec<ReadAhead>) {

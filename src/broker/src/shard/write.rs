@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::{BlockCache, Error, Mark, Prepare};
-use shardlog_shards::{Budget, Permit, Signal, ring, task};
+use shardlog_shards::{Budget, Permit, Signal, clock, ring, task};
 use shardlog_wire::now_ms;
 
 use super::{Awaited, MOVED, Replica, Shard, weight};
+use crate::traffic::Flow;
 
 /// With this much waiting, writing at once is better: the bytes are still in the CPU's cache.
 const WRITE_EARLY_BYTES: usize = 512 << 10;
@@ -79,6 +80,8 @@ impl Shard {
     pub(super) fn note_unwritten(self: &Rc<Self>, bytes: usize) {
         self.writes.unwritten_bytes.update(|unwritten| unwritten + bytes);
         if self.writes.unwritten_bytes.get() >= WRITE_EARLY_BYTES {
+            // The checks since the last reading were not the disk's time.
+            clock::now();
             self.write_queued();
         }
     }
@@ -87,7 +90,10 @@ impl Shard {
         self.writes.unwritten_bytes.set(0);
         let (mut queued, now_ms) = (self.writes.queued.borrow_mut(), now_ms());
         for id in queued.drain(..) {
-            _ = self.with_replica(id, |replica| self.write(replica, now_ms));
+            _ = self.with_replica(id, |replica| {
+                replica.waiters.begin_write(replica.log.written().offset);
+                self.write(replica, now_ms)
+            });
         }
     }
 
@@ -122,6 +128,8 @@ impl Shard {
             }
             Err(error) => self.fail_unwritten(replica, &error),
         }
+        // For the laps that end with this write, and those that begin with the next.
+        clock::now();
         self.note_growth(replica, before);
         self.settle(replica);
     }
@@ -130,6 +138,14 @@ impl Shard {
     fn note_growth(self: &Rc<Self>, replica: &mut Replica, before: Mark) {
         let after = replica.log.written();
         if after.bytes > before.bytes {
+            let (produced_records, produced_bytes) =
+                ((after.offset - before.offset) as u64, after.bytes - before.bytes);
+            if replica.role.leader().is_ok() {
+                self.note_flow(
+                    replica.id.topic,
+                    Flow { produced_records, produced_bytes, ..Flow::default() },
+                );
+            }
             let mut counters = self.counters.borrow_mut();
             counters.writes += 1;
             counters.written_bytes += after.bytes - before.bytes;

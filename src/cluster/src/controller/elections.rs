@@ -162,6 +162,7 @@ impl Controller<'_> {
         let mut in_order = best.iter().map(|(broker, _)| broker).chain(&*draft.new.replicas);
         let Some(winner) = in_order.find_map(|&broker| image.active(broker)) else { return };
         let others = draft.new.holders().map(|holder| holder.broker.0).filter(|&id| id != winner.broker.0);
+        self.unclean_elections += 1;
         self.notices.push(format!(
             "UNCLEAN ELECTION: broker {} now leads {draft}; acknowledged records that only brokers {:?} hold are lost",
             winner.broker,

@@ -86,11 +86,19 @@ pub(crate) struct Controller<'a> {
     /// Made when first needed, since it counts every replica.
     placer: Option<Placer>,
     notices: Vec<String>,
+    pub unclean_elections: u64,
 }
 
 impl<'a> Controller<'a> {
     pub fn new(view: &'a View, policy: &'a Policy) -> Controller<'a> {
-        Controller { view, policy, plan: Plan::new(view, policy.node_id), placer: None, notices: Vec::new() }
+        Controller {
+            view,
+            policy,
+            plan: Plan::new(view, policy.node_id),
+            placer: None,
+            notices: Vec::new(),
+            unclean_elections: 0,
+        }
     }
 
     /// The writes that the decisions so far call for. They must not be about the same things, since no

@@ -186,6 +186,11 @@ impl Leader {
         self.followers.iter().find(|it| it.broker == broker).map(Follower::is_in_isr)
     }
 
+    /// Each follower, and where its log ended at its last fetch in this epoch.
+    pub fn follower_ends(&self) -> impl Iterator<Item = (BrokerId, Option<Offset>)> {
+        self.followers.iter().map(|it| (it.broker, it.end()))
+    }
+
     /// The last fetch of each follower in the ISR, if there was one.
     pub fn isr_fetches(&self) -> impl Iterator<Item = Option<Fetch>> {
         self.followers.iter().filter(|it| it.is_in_isr()).map(|it| it.last.map(|(fetch, ..)| fetch))

@@ -35,6 +35,9 @@ pub struct Health {
     pub is_fenced: bool,
     pub reaches_store: bool,
     pub leases_lost: u64,
+    pub work: super::shared::Work,
+    /// Those that wait for this broker as the controller.
+    pub queued_requests: usize,
 }
 
 impl ControllerHandle {
@@ -115,6 +118,8 @@ impl ControllerHandle {
             is_fenced: shared.applied.borrow().me.is_none() || shared.is_stuck(),
             reaches_store: shared.is_in_touch(),
             leases_lost: shared.leases_lost.load(Ordering::Relaxed),
+            work: *shared.work(),
+            queued_requests: shared.jobs.max_capacity() - shared.jobs.capacity(),
         }
     }
 

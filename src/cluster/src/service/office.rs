@@ -189,8 +189,13 @@ impl<S: Store> ControllerService<S> {
         if mode == Mode::DryRun {
             return Ok(decision);
         }
+        let (began, unclean_elections) = (Instant::now(), controller.unclean_elections);
         let (notices, txns) = (controller.take_notices(), controller.into_txns());
-        if let Err(error) = self.mirror.commit(txns).await {
+        let (writes, outcome) = (!txns.is_empty(), self.mirror.commit(txns).await);
+        if writes {
+            self.shared.work().count(outcome.is_ok(), began.elapsed(), unclean_elections);
+        }
+        if let Err(error) = outcome {
             self.mirror.distrust();
             if matches!(error, StoreError::Unavailable(_)) {
                 self.office.iter_mut().for_each(|office| office.is_in_doubt = true);

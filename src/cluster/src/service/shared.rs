@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -81,6 +81,27 @@ pub(super) enum Seat {
     At(Peer),
 }
 
+/// What this process has done as the controller.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub commits: u64,
+    pub failed_commits: u64,
+    pub commit_time: Duration,
+    pub unclean_elections: u64,
+}
+
+impl Work {
+    pub(super) fn count(&mut self, is_committed: bool, took: Duration, unclean_elections: u64) {
+        self.commit_time += took;
+        if is_committed {
+            self.commits += 1;
+            self.unclean_elections += unclean_elections;
+        } else {
+            self.failed_commits += 1;
+        }
+    }
+}
+
 pub(super) struct Shared {
     pub id: BrokerId,
     pub options: Options,
@@ -108,6 +129,7 @@ pub(super) struct Shared {
     pub forwarding: Semaphore,
     pub producer_ids: Stock,
     pub leases_lost: AtomicU64,
+    work: Mutex<Work>,
 }
 
 impl Shared {
@@ -138,6 +160,7 @@ impl Shared {
             forwarding: Semaphore::new(FORWARDED_AT_ONCE),
             producer_ids: Stock::default(),
             leases_lost: AtomicU64::new(0),
+            work: Mutex::default(),
         };
         (shared, jobs.1, reports.1, outbox.1)
     }
@@ -152,6 +175,10 @@ impl Shared {
             controller if controller == self.id => status.me.map(|_| Seat::Here),
             controller => self.peer(&status.image, &status.roll, controller).map(Seat::At),
         }
+    }
+
+    pub fn work(&self) -> MutexGuard<'_, Work> {
+        self.work.lock().expect("a panic stops the process")
     }
 
     /// Whether the store has answered lately.

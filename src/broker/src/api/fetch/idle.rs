@@ -28,7 +28,10 @@ impl Idle {
         let (resources, (heard_at, serial)) = (&shard.resources, self.since);
         let is_recent = now - heard_at < LONGEST.min(resources.config.replication.max_lag / 8);
         (is_recent && serial == shard.view().serial && resources.lease.holds_at(now)).then(|| {
-            (self.since, self.moments.into_iter().map(|at| Answer { parts: Vec::new(), at }).collect())
+            (
+                self.since,
+                self.moments.into_iter().map(|at| Answer { parts: Vec::new(), at, disk_us: 0 }).collect(),
+            )
         })
     }
 }

@@ -22,7 +22,7 @@ use idle::Idle;
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
 use shardlog_cluster::{PartitionId, Revision};
-use shardlog_shards::{Affinity, Outbound, ShardId, task};
+use shardlog_shards::{Affinity, Outbound, ShardId, clock, task};
 use shardlog_wire::fetch::{FIRST_WITH_RACKS, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::messages::FetchRequest;
@@ -61,6 +61,7 @@ pub(crate) async fn handle(
             "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
         ));
     }
+    cx.handling.is_for_follower.set(is_follower);
     let is_repeat =
         request.session_epoch > 0 && request.topics.is_empty() && request.forgotten_topics_data.is_empty();
     let idle = sessions
@@ -83,16 +84,9 @@ pub(crate) async fn handle(
         let (queries, failed) =
             route(&cx.shard.view(), round.partitions(), &reader, read_committed, max_bytes);
         let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
-        let answers = gather(
-            &cx.shard,
-            &queries,
-            std::mem::take(&mut empty),
-            min_bytes,
-            deadline,
-            &mut is_news,
-            &mut hung_up,
-        )
-        .await;
+        let answers =
+            gather(cx, &queries, std::mem::take(&mut empty), min_bytes, deadline, &mut is_news, &mut hung_up)
+                .await;
         // By now this shard's view says where it went.
         if !parts_of(&answers).any(Part::has_moved) {
             break (queries, answers, failed);
@@ -101,9 +95,14 @@ pub(crate) async fn handle(
     let may_idle = is_follower && parts.is_empty() && round.session_id() != 0;
     let idle = may_idle.then(|| Idle::after(&answers, since)).flatten();
     cx.shard.note_crossing(queries.keys().any(|&owner| owner != cx.shard.id()));
+    let mut most_bytes = 0;
     for ((&owner, query), Answer { parts: answer, .. }) in queries.iter().zip(answers) {
-        if let Some((largest, _)) = query.wants.iter().zip(&answer).max_by_key(|(_, part)| part.len()) {
+        if let Some((largest, part)) = query.wants.iter().zip(&answer).max_by_key(|(_, part)| part.len()) {
             affinity.record(largest.id, owner, answer.iter().map(Part::len).sum());
+            if part.len() > most_bytes {
+                most_bytes = part.len();
+                cx.handling.partition.set(Some(largest.id));
+            }
         }
         parts.extend(answer);
     }
@@ -184,7 +183,7 @@ fn resolve<'a>(view: &'a View, topic: &TopicKey) -> Result<&'a Arc<Route>, Error
 /// every partition's owner has seen the request. `empty` has earlier answers that found nothing, which stand if
 /// nothing has changed.
 async fn gather(
-    shard: &Rc<Shard>,
+    cx: &Context,
     queries: &BTreeMap<ShardId, Query>,
     mut empty: Vec<Answer>,
     mut min_bytes: u64,
@@ -192,8 +191,9 @@ async fn gather(
     is_news: &mut bool,
     hung_up: impl Future<Output = ()>,
 ) -> Vec<Answer> {
-    let mut hung_up = std::pin::pin!(hung_up);
+    let (shard, mut hung_up) = (&cx.shard, std::pin::pin!(hung_up));
     loop {
+        let began = clock::now();
         let asks = queries.iter().enumerate().map(|(index, (&owner, query))| {
             let empty_at = empty.get(index).map(|answer| answer.at);
             ask(shard, owner, Query { is_news: *is_news, empty_at, ..query.clone() })
@@ -201,6 +201,8 @@ async fn gather(
         let (fresh, mut kept) = (join_all(asks).await, empty.drain(..));
         let answers: Vec<_> = fresh.into_iter().filter_map(|fresh| fresh.or(kept.next())).collect();
         drop(kept);
+        let disk_us = answers.iter().map(|answer| answer.disk_us).max().unwrap_or(0);
+        cx.handling.note_asked(began, disk_us, queries.keys().any(|&owner| owner != shard.id()));
         *is_news &= parts_of(&answers).any(Part::has_moved);
         let available = Part::total_available(parts_of(&answers));
         if available >= min_bytes || Instant::now() >= deadline {
@@ -208,7 +210,7 @@ async fn gather(
         }
         // The sum cannot reach the minimum before one of the shards has gained its share.
         let share = (min_bytes - available).div_ceil(queries.len() as u64);
-        let watches = queries.iter().zip(&answers).map(|((&owner, query), Answer { parts, at })| {
+        let watches = queries.iter().zip(&answers).map(|((&owner, query), Answer { parts, at, .. })| {
             let (min_bytes, empty_at) =
                 (Part::total_available(parts) + share, (available == 0).then_some(*at));
             Box::pin(ask(shard, owner, Query { min_bytes, empty_at, ..query.clone() }))
@@ -220,7 +222,11 @@ async fn gather(
             hung_up.as_mut().await;
             None
         };
-        match future::or(task::until(deadline, first), given_up).await {
+        let began = clock::now();
+        let woken = future::or(task::until(deadline, first), given_up).await;
+        let answer = woken.as_ref().and_then(|(answer, ..)| answer.as_ref());
+        cx.handling.note_waited(began, answer.map_or(0, |answer| answer.disk_us));
+        match woken {
             Some((Some(answer), which, _))
                 if available == 0 && Part::total_available(&answer.parts) >= min_bytes =>
             {

@@ -4,11 +4,12 @@ use shardlog_cluster::PartitionId;
 use shardlog_shards::{FileRange, MemoryRange, Outbound};
 use shardlog_wire::fetch::{PartitionHead, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
-use shardlog_wire::{ErrorCode, Redirect, TopicId};
+use shardlog_wire::{ApiKey, ErrorCode, Redirect, TopicId};
 
 use super::session::{Round, TopicKey};
 use crate::api::Context;
 use crate::shard::{Part, Payload};
+use crate::traffic::{Api, Flow};
 
 /// `parts` is in the round's order. In a session it may leave out partitions that have no news.
 pub(super) fn write(
@@ -24,6 +25,7 @@ pub(super) fn write(
     for part in parts.iter().filter(|part| part.is_throttled) {
         cx.shard.resources.leader_throttle.charge(part.len());
     }
+    account(cx, round, &parts);
     let served: Vec<_> = parts.iter().filter(|part| part.len() > 0).map(|part| part.slot).collect();
     parts.retain(|part| round.is_news(part));
 
@@ -73,6 +75,21 @@ pub(super) fn write(
     round.move_to_back(&served);
 }
 
+fn account(cx: &Context, round: &Round, parts: &[Part]) {
+    let api = Api::new(ApiKey::Fetch, cx.handling.is_for_follower.get());
+    for part in parts {
+        if let Err(code) = part.bounds {
+            cx.shard.ledger.borrow_mut().requests.record_error(api, code);
+        } else if api == Api::FETCH
+            && part.len() > 0
+            && let Ok(route) = super::resolve(&cx.shard.view(), &round.key(part.slot).0)
+        {
+            let (consumed_records, consumed_bytes) = (part.record_count, part.len() as u64);
+            cx.shard.note_flow(route.topic.id, Flow { consumed_records, consumed_bytes, ..Flow::default() });
+        }
+    }
+}
+
 fn redirect(cx: &Context, (topic, index): &(TopicKey, i32), code: ErrorCode) -> Option<Redirect> {
     match (topic, code) {
         (&TopicKey::Id(topic), ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch) => {
@@ -97,6 +114,9 @@ fn fit(parts: &mut [Part], max_bytes: usize) {
                     Payload::Range(FileRange { permit: None, .. })
                         | Payload::Memory(MemoryRange { permit: None, .. })
                 ));
+        if len < part.len() {
+            part.record_count = part.record_count.saturating_mul(len as u64) / part.len() as u64;
+        }
         match &mut part.payload {
             payload if len < part.first_batch_bytes || overdrawn => *payload = Payload::Bytes(Vec::new()),
             Payload::Bytes(bytes) => bytes.truncate(len),
