@@ -9,5 +9,6 @@ mod group_members;
 mod kafka_tools;
 mod offsets_topic;
 mod own_client;
+mod package;
 mod round_trips;
 mod transactions;
