@@ -42,6 +42,7 @@ fn both_packages_hold_a_working_binary_its_manual_and_valid_units() {
             "for file in bash-completion/completions/shardlog fish/*/shardlog.fish zsh/{zsh}/_shardlog \
              doc/shardlog/docs/operations.md; do grep -q safe-to-stop $file; done"
         ));
+        in_share("cd doc/shardlog/monitoring; test -s alerts.yml; test -s dashboard.json");
         let page = in_share("gzip -dc man/man1/shardlog-cluster-maintenance.1.gz");
         assert!(page.contains(".SH EXAMPLES") && page.contains(r"\-\-bootstrap\-server"), "{page}");
 

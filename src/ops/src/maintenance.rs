@@ -26,10 +26,7 @@ pub struct Handover {
 pub fn begin_maintenance(admin: &Admin, broker: BrokerId) -> Result<Handover> {
     let before = Survey::take(admin)?;
     before.broker(broker)?;
-    admin.begin_maintenance(broker).map_err(|error| match error.code() {
-        Some(ErrorCode::InvalidConfig) => Error::NoMaintenance,
-        _ => error.into(),
-    })?;
+    admin.begin_maintenance(broker).map_err(explain)?;
     let began = Instant::now();
     loop {
         let asked = Instant::now();
@@ -59,7 +56,7 @@ pub fn end_maintenance(admin: &Admin, broker: BrokerId) -> Result<Handover> {
     if !admin.brokers_in_maintenance()?.contains(&broker) {
         survey.broker(broker)?;
     }
-    admin.end_maintenance(broker)?;
+    admin.end_maintenance(broker).map_err(explain)?;
     let is_owed = |it: &Partition| it.replicas.first() == Some(&broker) && it.leader != Some(broker);
     let owed = survey.partitions.iter().filter(|(_, it)| is_owed(it)).map(|(name, _)| name.clone());
     let outcomes = admin.elect_leaders(Election::Preferred, &Vec::from_iter(owed))?;
@@ -73,6 +70,14 @@ pub fn end_maintenance(admin: &Admin, broker: BrokerId) -> Result<Handover> {
         }
     }
     Ok(handover)
+}
+
+/// An older shardlog refuses with the first code, and Kafka with the second.
+fn explain(error: shardlog_client::Error) -> Error {
+    match error.code() {
+        Some(ErrorCode::InvalidConfig | ErrorCode::UnknownServerError) => Error::NoMaintenance,
+        _ => error.into(),
+    }
 }
 
 /// A partition that cannot do without some brokers.

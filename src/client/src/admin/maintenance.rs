@@ -10,8 +10,7 @@ const KEY: &str = "maintenance.brokers";
 
 impl Admin {
     /// Puts a broker, running or not, into maintenance: it then leads only what no other in-sync replica can.
-    /// Its partitions move just after this returns. A controller that has no such mode, as Apache Kafka's, refuses
-    /// with [`ErrorCode::InvalidConfig`].
+    /// Its partitions move just after this returns. Apache Kafka and older controllers refuse.
     pub async fn begin_maintenance(&self, broker: BrokerId) -> Result<()> {
         self.change_maintenance(ConfigChange::Append(KEY.to_owned(), broker.to_string())).await
     }
