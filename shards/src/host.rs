@@ -44,7 +44,7 @@ pub enum Urgency {
 
 impl Urgency {
     /// Applies it to the calling thread, as far as the kernel allows; all works without.
-    pub(crate) fn adopt(self) {
+    pub fn adopt(self) {
         // SAFETY: the structure is plain integers, for which all zeros is valid.
         let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
         let size = size_of::<libc::sched_attr>() as u32;

@@ -7,6 +7,7 @@ mod bench;
 mod compaction;
 mod config_check;
 mod configs;
+mod console;
 mod direct;
 mod features;
 mod fetch;

@@ -79,6 +79,14 @@ impl Monitor {
         state.image = image;
     }
 
+    pub(crate) fn image(&self) -> Arc<Image> {
+        self.state().image.clone()
+    }
+
+    pub(crate) fn health(&self) -> shardlog_cluster::Health {
+        self.state().controller.as_ref().map(ControllerHandle::health).unwrap_or_default()
+    }
+
     /// `None` until the broker is ready.
     pub(crate) fn plane(&self) -> Option<Arc<DataPlane>> {
         self.state().plane.clone()

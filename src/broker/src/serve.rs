@@ -93,7 +93,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     let monitor = Arc::new(Monitor::default());
     let http = http.map(|acceptor| {
         let address = acceptor.address.clone();
-        tokio::spawn(http::serve(acceptor, monitor.clone(), config.http_token.clone()));
+        tokio::spawn(http::serve(acceptor, monitor.clone(), config.clone()));
         address
     });
 

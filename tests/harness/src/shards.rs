@@ -29,6 +29,12 @@ impl Broker {
         http::exchange_with(&self.http_address(), "POST", path, &headers, body).unwrap()
     }
 
+    /// The same for a GET.
+    #[track_caller]
+    pub fn http_get_with(&self, path: &str, headers: &[&str]) -> HttpReply {
+        http::exchange_with(&self.http_address(), "GET", path, headers, "").unwrap()
+    }
+
     /// Must succeed.
     #[track_caller]
     pub fn move_partition(&self, topic: &str, partition: i32, shard: usize) {

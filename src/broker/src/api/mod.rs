@@ -11,7 +11,7 @@ mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod api_versions;
-mod config_entries;
+pub(crate) mod config_entries;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_partitions;

@@ -1,5 +1,7 @@
-//! Health checks, metrics and the JSON API, on the control thread.
+//! Health checks, metrics, the console and the JSON API, on the control thread.
 
+mod assets;
+mod console;
 mod guard;
 mod monitoring;
 mod shards;
@@ -21,6 +23,7 @@ use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::prometheus_text;
 use tokio::task::JoinHandle;
 
+use crate::config::Config;
 use crate::listen::Acceptor;
 use crate::monitor::Monitor;
 use crate::readiness;
@@ -42,19 +45,27 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, token: Option<String>) -> Infallible {
-    let guard = Arc::new(Guard { token, is_on_loopback: acceptor.is_on_loopback() });
+pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, config: Arc<Config>) -> Infallible {
+    let guard = Arc::new(Guard {
+        token: config.http_token.clone(),
+        is_on_loopback: acceptor.is_on_loopback(),
+        host: acceptor.address.host.clone(),
+        has_authorizer: config.settings.get("authorizer.class.name").is_some_and(|class| !class.is_empty()),
+    });
     let routes = Router::new()
         .route("/health/live", get(async || "live\n"))
         .route("/health/ready", get(ready))
         .route("/metrics", get(metrics))
         .merge(monitoring::routes())
         .merge(shards::routes())
+        .merge(assets::routes())
+        .merge(console::routes(monitor.clone(), config.clone()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .route_layer(middleware::from_fn_with_state(guard, guard::check))
         .fallback(async || {
-            (StatusCode::NOT_FOUND, "try /metrics, /health/live, /health/ready or /api/shards\n")
+            (StatusCode::NOT_FOUND, "try /, /metrics, /health/live, /health/ready or /api/cluster\n")
         })
+        .layer(middleware::map_response(guard::confine))
         .with_state(monitor);
     let mut protocol = http1::Builder::new();
     protocol.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST_HEAD_BYTES);

@@ -8,6 +8,7 @@ use serde::Serialize;
 use shardlog_cluster::PartitionId;
 use shardlog_shards::{Leaning, ShardId};
 
+use super::history::{Counts, History};
 use crate::shard::{Sample, ShardStats};
 
 /// The newest sample's share in a cost.
@@ -52,6 +53,7 @@ pub(crate) struct Gauges {
     pub shards: Vec<Rates>,
     pub partitions: HashMap<PartitionId, PartitionRates>,
     pub connections: HashMap<u64, ConnectionLoad>,
+    pub(super) history: History,
     pasts: Vec<Past>,
 }
 
@@ -66,7 +68,13 @@ impl Gauges {
     pub fn new(shards: usize) -> Self {
         let past = Past { at: Instant::now(), stats: ShardStats::default(), stalls: VecDeque::new() };
         let (partitions, connections) = Default::default();
-        Self { shards: vec![Rates::default(); shards], partitions, connections, pasts: vec![past; shards] }
+        Self {
+            shards: vec![Rates::default(); shards],
+            partitions,
+            connections,
+            history: History::new(),
+            pasts: vec![past; shards],
+        }
     }
 
     /// One sample of each shard.
@@ -79,14 +87,16 @@ impl Gauges {
             it.load *= 1.0 - SMOOTHING;
             it.load > NEGLIGIBLE
         });
+        let counts = Counts::of(&samples);
         samples
             .into_iter()
             .enumerate()
             .for_each(|(shard, sample)| self.record_one(ShardId::new(shard), sample));
+        self.history.record(counts, &self.shards);
     }
 
     fn record_one(&mut self, shard: ShardId, sample: Sample) {
-        let Sample { at, stats, longest_stall, partitions, connections } = sample;
+        let Sample { at, stats, longest_stall, partitions, connections, .. } = sample;
         let past = &mut self.pasts[shard.index()];
         past.stalls.push_front(longest_stall);
         past.stalls.truncate(STALL_SAMPLES);

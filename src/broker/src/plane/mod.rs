@@ -5,6 +5,7 @@
 
 mod balancer;
 mod gauges;
+mod history;
 mod lease;
 mod log_dirs;
 mod moves;
@@ -26,6 +27,7 @@ use std::time::Instant;
 pub(crate) use balancer::Plan;
 use futures_util::future::join_all;
 use gauges::Gauges;
+pub(crate) use history::Moment;
 use lease::Lease;
 use log_dirs::LogDirs;
 pub(crate) use log_dirs::Opened;

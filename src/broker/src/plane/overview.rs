@@ -21,7 +21,7 @@ pub(crate) struct Overview {
     pub mailbox: usize,
     reserved_for: Vec<String>,
     pub hottest: Vec<Hot>,
-    partitions: Vec<Owned>,
+    pub partitions: Vec<Owned>,
 }
 
 #[derive(Debug, Serialize)]
@@ -34,10 +34,10 @@ pub(crate) struct Hot {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Owned {
+pub(crate) struct Owned {
     topic: Arc<str>,
     partition: i32,
-    pinned: bool,
+    pub pinned: bool,
 }
 
 impl DataPlane {

@@ -11,6 +11,7 @@ use shardlog_cluster::PartitionId;
 use shardlog_shards::{Leaning, meter, task};
 
 use super::{Replica, Shard, ShardStats};
+use crate::traffic::{Api, Flow, Histogram};
 
 /// Roughly in nanoseconds; only their ratios matter.
 pub(crate) mod weight {
@@ -54,6 +55,9 @@ pub(crate) struct ConnectionUsage {
 pub(crate) struct Sample {
     pub at: Instant,
     pub stats: ShardStats,
+    pub flow: Flow,
+    /// Of Produce, and of consumers' fetches.
+    pub latencies: [Histogram; 2],
     /// The rest is since the last sample, and leaves out what was idle.
     pub longest_stall: Duration,
     pub partitions: Vec<(PartitionId, Usage)>,
@@ -96,6 +100,16 @@ impl Shard {
             partitions.extend(some.iter().filter_map(take).filter(|(_, usage)| usage.weight > 0));
             task::next_turn().await;
         }
-        Sample { at, stats, longest_stall: meter::take_longest_stall(), partitions, connections }
+        let requests = &self.ledger.borrow().requests;
+        let (flow, latencies) = (requests.flow, [Api::PRODUCE, Api::FETCH].map(|api| requests.latency(api)));
+        Sample {
+            at,
+            stats,
+            flow,
+            latencies,
+            longest_stall: meter::take_longest_stall(),
+            partitions,
+            connections,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use shardlog_wire::Request;
 use shardlog_wire::messages::{DescribeClusterRequest, DescribeLogDirsRequest, UnregisterBrokerRequest};
 
 use super::Admin;
@@ -68,6 +69,12 @@ impl Admin {
             }
         }
         Ok(sizes)
+    }
+
+    /// Sends any request to the broker at `address`, once, in the highest version up to `max_version`. The error
+    /// codes in the response are the caller's to check.
+    pub async fn ask<R: Request>(&self, address: &str, request: &R, max_version: i16) -> Result<R::Response> {
+        self.cluster.connection(address, Lane::Prompt).await?.call(request, max_version).await
     }
 
     /// Makes the cluster forget a broker. Move its replicas away first: shardlog refuses otherwise.
