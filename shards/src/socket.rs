@@ -1,89 +1,20 @@
-//! A TCP connection on a shard, and what it sends: bytes, with file ranges among them.
+//! A TCP connection on a shard.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
-use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 
-use crate::task::Turn;
-use crate::{Permit, fs, ring, task};
-
-/// How much one connection sends before the shard's others get a turn.
-const TURN_BYTES: usize = 4 << 20;
-/// Ranges are in the page cache when they are queued. A slow reader's may be gone after this long.
-const STAYS_CACHED: Duration = Duration::from_secs(1);
-/// What an idle connection keeps of its buffer.
-const KEPT_BYTES: usize = 16 << 10;
-
-/// Part of an open file. It stays valid when the file is renamed or deleted.
-#[derive(Debug)]
-pub struct FileRange {
-    pub file: Arc<File>,
-    pub position: u64,
-    pub len: usize,
-    /// Given back once the range has been sent.
-    pub permit: Option<Permit>,
-}
-
-/// Bytes that are sent from where they are.
-#[derive(Debug)]
-pub struct MemoryRange {
-    pub pieces: Vec<Bytes>,
-    /// How much of the pieces to send.
-    pub len: usize,
-    /// Given back once the range has been sent.
-    pub permit: Option<Permit>,
-}
-
-#[derive(Debug)]
-enum Range {
-    File(FileRange),
-    Memory(MemoryRange),
-}
-
-/// What a connection has yet to send.
-#[derive(Debug, Default)]
-pub struct Outbound {
-    pub bytes: Vec<u8>,
-    /// Each range goes before the byte with that index.
-    ranges: VecDeque<(usize, Range)>,
-}
-
-impl Outbound {
-    /// Adds a range after the bytes so far.
-    pub fn push_range(&mut self, range: FileRange) {
-        self.ranges.push_back((self.bytes.len(), Range::File(range)));
-    }
-
-    /// Likewise.
-    pub fn push_memory(&mut self, range: MemoryRange) {
-        self.ranges.push_back((self.bytes.len(), Range::Memory(range)));
-    }
-
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty() && self.ranges.is_empty()
-    }
-
-    pub fn len(&self) -> usize {
-        let len = |(_, range): &(usize, Range)| match range {
-            Range::File(FileRange { len, .. }) | Range::Memory(MemoryRange { len, .. }) => *len,
-        };
-        self.bytes.len() + self.ranges.iter().map(len).sum::<usize>()
-    }
-}
+use crate::outbound::{FileRange, MemoryRange, Outbound, Range, STAYS_CACHED, TURN_BYTES, reload};
+use crate::task::{self, Turn};
 
 /// A connection that the calling shard serves.
 pub struct Socket {
@@ -194,9 +125,20 @@ impl Socket {
             }
         }
         self.stream.write_all(&outbound.bytes[sent..]).await?;
-        outbound.bytes.clear();
-        outbound.bytes.shrink_to(KEPT_BYTES);
+        outbound.clear_bytes();
         Ok(())
+    }
+
+    /// Sends what there is room for, which may be nothing.
+    pub fn try_write(&self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        match sendmsg::<()>(self.stream.as_raw_fd(), pieces, &[], MsgFlags::MSG_NOSIGNAL, None) {
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(0),
+            sent => Ok(sent?),
+        }
+    }
+
+    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await
     }
 
     async fn send_memory(&mut self, mut range: MemoryRange, progressed: &impl Fn()) -> io::Result<()> {
@@ -242,20 +184,6 @@ impl Socket {
             Err(errno) => Err(errno.into()),
         }
     }
-}
-
-/// Has the start of a range read in again if need be, and returns how much that is.
-async fn reload(range: &FileRange) -> usize {
-    const CHUNK_BYTES: usize = 128 << 10;
-    let len = range.len.min(CHUNK_BYTES);
-    // Some file systems never say that a range is cached, so this gives up in the end.
-    for wait_ms in
-        [1, 2, 4, 8, 16].into_iter().take_while(|_| !fs::is_cached(&range.file, range.position, len))
-    {
-        drop(ring::read_ahead(range.file.clone(), range.position, len as u32).await);
-        task::sleep(Duration::from_millis(wait_ms)).await;
-    }
-    len
 }
 
 #[cfg(test)]

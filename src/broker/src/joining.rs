@@ -21,6 +21,7 @@ pub fn policy(config: &Config) -> Policy {
         offsets_replication_factor: config.groups.topic.replication_factor,
         transactions_replication_factor: config.transactions.topic.replication_factor,
         settings: config.settings.clone(),
+        first_user: config.security.first_user.clone(),
     }
 }
 

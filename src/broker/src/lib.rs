@@ -16,6 +16,7 @@ mod migrate;
 mod monitor;
 mod plane;
 mod readiness;
+mod security;
 mod serve;
 mod shard;
 mod systemd;

@@ -10,8 +10,9 @@ use rpds::RedBlackTreeMapSync;
 use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
 
+use crate::access::{Acls, Quotas, User};
 use crate::config::{Settings, settings_bytes};
-use crate::record::{GroupKey, GroupRecord};
+use crate::record::{Digest, GroupRecord};
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -206,9 +207,12 @@ pub struct Image {
     pub deletions: Arc<BTreeMap<TopicId, Deletion>>,
     /// Dynamic settings of single brokers and, under `None`, the dynamic defaults of all.
     pub broker_settings: Arc<BTreeMap<Option<BrokerId>, Settings>>,
+    pub acls: Acls,
+    pub quotas: Quotas,
+    pub(crate) users: RedBlackTreeMapSync<Digest, User>,
     /// The levels that were set.
     pub(crate) features: Arc<Settings>,
-    pub(crate) groups: RedBlackTreeMapSync<GroupKey, GroupRecord>,
+    pub(crate) groups: RedBlackTreeMapSync<Digest, GroupRecord>,
     by_name: RedBlackTreeMapSync<Arc<str>, Arc<Topic>>,
     by_id: RedBlackTreeMapSync<TopicId, Arc<Topic>>,
     partition_count: usize,
@@ -281,13 +285,21 @@ impl Image {
 
     /// What was set for one group.
     pub fn group_settings(&self, group: &str) -> Option<&Settings> {
-        let found = (!self.groups.is_empty()).then(|| self.groups.get(&GroupKey::of(group)))?;
+        let found = (!self.groups.is_empty()).then(|| self.groups.get(&Digest::of(group)))?;
         found.map(|record| &record.settings)
     }
 
     /// The groups that have settings.
     pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
         self.groups.values().map(|record| record.group.as_str())
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users.get(&Digest::of(name)).filter(|user| user.name == name)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.users.values()
     }
 
     /// A broker's settings, strongest first: its dynamic ones, the dynamic defaults, and `from_file`.

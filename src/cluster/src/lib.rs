@@ -3,6 +3,7 @@
 //! The [`store`] holds the truth. Brokers read it as an [`Image`], and ask for changes through a
 //! [`ControllerHandle`]; only the [`ControllerService`] writes. A single node is a cluster of one.
 
+pub mod access;
 pub mod config;
 mod controller;
 mod features;
@@ -21,8 +22,8 @@ mod view;
 
 pub use config::{Settings, TopicConfig};
 pub use controller::{
-    Alteration, Created, Edit, Election, Growth, MAX_PARTITIONS_PER_REQUEST, Move, NewTopic, Policy, Refusal,
-    Resource, check_topic_name, repeated,
+    AccessChange, Alteration, Created, Edit, Election, Growth, MAX_ACLS_PER_REQUEST,
+    MAX_PARTITIONS_PER_REQUEST, Move, NewTopic, Policy, Refusal, Resource, check_topic_name, repeated,
 };
 pub use features::Feature;
 pub use image::{

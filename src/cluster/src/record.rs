@@ -37,16 +37,23 @@ pub(crate) enum Key {
     /// The levels of features, as settings.
     Features,
     /// A [`GroupRecord`].
-    GroupSettings(GroupKey),
+    GroupSettings(Digest),
+    Acl(Digest),
+    User(Digest),
+    Quota(Digest),
 }
 
-/// A hash of a group's id, which may be any text.
+/// Stands in a key for a name that may be any text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct GroupKey(u128);
+pub(crate) struct Digest(pub u128);
 
-impl GroupKey {
-    pub fn of(group: &str) -> Self {
-        Self(siphasher::sip128::SipHasher24::new().hash(group.as_bytes()).as_u128())
+impl Digest {
+    pub fn of(name: &str) -> Self {
+        Self(siphasher::sip128::SipHasher24::new().hash(name.as_bytes()).as_u128())
+    }
+
+    pub fn of_parts(parts: &impl Serialize) -> Self {
+        Self::of(&serde_json::to_string(parts).expect("they hold no maps"))
     }
 }
 
@@ -59,6 +66,7 @@ pub(crate) struct GroupRecord {
 impl Key {
     pub fn parse(text: &str) -> Option<Key> {
         let broker = |id: &str| id.parse().ok().map(BrokerId);
+        let digest = |hash| u128::from_str_radix(hash, 16).ok().map(Digest);
         Some(match text.split('/').collect::<Vec<_>>()[..] {
             ["v1", "cluster"] => Key::Cluster,
             ["v1", "controller"] => Key::Controller,
@@ -74,9 +82,10 @@ impl Key {
             ["v1", "deletions", id] => Key::Deletion(id.parse().ok()?),
             ["v1", "producer-ids"] => Key::ProducerIds,
             ["v1", "features"] => Key::Features,
-            ["v1", "group-settings", hash] => {
-                Key::GroupSettings(GroupKey(u128::from_str_radix(hash, 16).ok()?))
-            }
+            ["v1", "group-settings", hash] => Key::GroupSettings(digest(hash)?),
+            ["v1", "acls", hash] => Key::Acl(digest(hash)?),
+            ["v1", "users", hash] => Key::User(digest(hash)?),
+            ["v1", "quotas", hash] => Key::Quota(digest(hash)?),
             _ => return None,
         })
     }
@@ -102,7 +111,10 @@ impl fmt::Display for Key {
             Key::Deletion(id) => write!(f, "v1/deletions/{id}"),
             Key::ProducerIds => write!(f, "v1/producer-ids"),
             Key::Features => write!(f, "v1/features"),
-            Key::GroupSettings(GroupKey(hash)) => write!(f, "v1/group-settings/{hash:032x}"),
+            Key::GroupSettings(Digest(hash)) => write!(f, "v1/group-settings/{hash:032x}"),
+            Key::Acl(Digest(hash)) => write!(f, "v1/acls/{hash:032x}"),
+            Key::User(Digest(hash)) => write!(f, "v1/users/{hash:032x}"),
+            Key::Quota(Digest(hash)) => write!(f, "v1/quotas/{hash:032x}"),
         }
     }
 }

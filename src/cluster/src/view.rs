@@ -88,6 +88,9 @@ impl View {
             Key::ProducerIds => self.next_producer_id = decode(entry)?,
             Key::Features => image.features = decode(entry)?,
             Key::GroupSettings(key) => image.groups.insert_mut(key, decode(entry)?),
+            Key::Acl(key) => image.acls.insert(key, decode(entry)?),
+            Key::User(key) => image.users.insert_mut(key, decode(entry)?),
+            Key::Quota(key) => image.quotas.insert(key, decode(entry)?),
         }
         Ok(())
     }
@@ -111,6 +114,9 @@ impl View {
             Key::Deletion(id) => _ = Arc::make_mut(&mut image.deletions).remove(&id),
             Key::Features => image.features = Arc::default(),
             Key::GroupSettings(key) => _ = image.groups.remove_mut(&key),
+            Key::Acl(key) => image.acls.remove(key),
+            Key::User(key) => _ = image.users.remove_mut(&key),
+            Key::Quota(key) => image.quotas.remove(key),
             Key::Cluster | Key::Fence | Key::ProducerIds => {}
         }
     }

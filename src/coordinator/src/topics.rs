@@ -13,7 +13,12 @@ pub trait Topics {
 
     fn names(&self) -> Box<dyn Iterator<Item = &Name> + '_>;
 
-    /// Changes when a topic comes, goes or grows.
+    /// Whether a client, named as in [`Beat::viewer`](crate::Beat::viewer), may know of a topic.
+    fn is_visible(&self, _topic: &str, _viewer: &str) -> bool {
+        true
+    }
+
+    /// Changes when a topic comes, goes or grows, or when who may know of it changes.
     fn version(&self) -> u64;
 
     fn timing_of(&self, _group: &str, usual: Timing) -> Timing {

@@ -54,9 +54,10 @@ impl ResponseWriter {
         session: Result<i32, ErrorCode>,
         read_committed: bool,
         topics: usize,
+        throttle_time_ms: i32,
     ) -> Self {
         let start = head.begin_response(out);
-        let (encoding, throttle_time_ms) = (Encoding { flexible: head.version >= FIRST_FLEXIBLE }, 0);
+        let encoding = Encoding { flexible: head.version >= FIRST_FLEXIBLE };
         out.put_i32(throttle_time_ms);
         if head.version >= 7 {
             out.put_i16(crate::code_of(&session));
@@ -168,7 +169,7 @@ mod tests {
                     rack: Some("r".into()),
                 }),
             };
-            let mut writer = ResponseWriter::begin(&mut out, head, Ok(0), true, 1);
+            let mut writer = ResponseWriter::begin(&mut out, head, Ok(0), true, 1, 0);
             writer.begin_topic(&mut out, "name", TopicId::random(), 1);
             writer.begin_partition(&mut out, &partition, 7);
             out.extend_from_slice(b"records");

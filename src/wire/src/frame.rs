@@ -16,6 +16,9 @@ pub fn frame_len(bytes: &[u8], max_bytes: usize) -> Result<Option<usize>, Malfor
     let announced = i32::from_be_bytes(*prefix);
     match usize::try_from(announced) {
         Ok(len) if len <= max_bytes => Ok(Some(PREFIX_BYTES + len)),
+        _ if matches!(prefix, [0x15 | 0x16, 3, ..]) => {
+            Err(Malformed::new("TLS came where plain text was due; check the client's security.protocol"))
+        }
         _ => Err(Malformed::new(format!("a frame announces {announced} bytes; the limit is {max_bytes}"))),
     }
 }

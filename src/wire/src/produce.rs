@@ -183,8 +183,7 @@ impl<'a> ResponseWriter<'a> {
     }
 
     #[inline]
-    pub fn end(self) {
-        let throttle_time_ms = 0;
+    pub fn end(self, throttle_time_ms: i32) {
         self.out.put_i32(throttle_time_ms);
         if self.named.is_empty() {
             self.encoding.no_tags(self.out)
@@ -260,7 +259,7 @@ mod tests {
                 ]
                 .into_iter(),
             );
-            writer.end();
+            writer.end(0);
 
             let message = Bytes::copy_from_slice(head.message_of(&out[4..]).unwrap());
             let got: messages::ProduceResponse = guard::decode_response(message.clone(), version).unwrap();

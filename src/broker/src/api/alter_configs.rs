@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::config::{broker_key, topic_key};
 use shardlog_cluster::{Alteration, Edit, Mode, Refusal, Resource};
 use shardlog_wire::messages::alter_configs_response::AlterConfigsResourceResponse;
@@ -10,7 +11,7 @@ use shardlog_wire::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use shardlog_wire::{ErrorCode, StrBytes};
 
 use super::Context;
-use super::config_entries::{named_broker, resource_type, unsupported_type};
+use super::config_entries::{guarded_by, named_broker, resource_type, unsupported_type};
 use super::reply::{ask_about_valid, mode, status};
 
 pub async fn handle(cx: &Context, request: AlterConfigsRequest) -> AlterConfigsResponse {
@@ -45,6 +46,7 @@ pub fn alteration<'a>(
     name: &str,
     given: impl Iterator<Item = (&'a StrBytes, Result<Edit, Refusal>)>,
 ) -> Result<Alteration, Refusal> {
+    cx.rights.require(Operation::AlterConfigs, guarded_by(resource_type, name))?;
     let mut edits = BTreeMap::new();
     for (key, edit) in given {
         if edits.insert(key.to_string(), edit?).is_some() {

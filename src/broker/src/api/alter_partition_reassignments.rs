@@ -2,6 +2,7 @@
 //! a change of the replication factor. The reply comes once the moves have begun.
 
 use shardlog_cluster::Move;
+use shardlog_cluster::access::Operation;
 use shardlog_wire::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
@@ -10,17 +11,20 @@ use shardlog_wire::messages::{AlterPartitionReassignmentsRequest, AlterPartition
 use super::Context;
 use super::partition_changes::{ask_in_turns, find};
 use super::reply::{from_wire_ids, status};
+use crate::security::On;
 
 pub async fn handle(
     cx: &Context,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    if request.topics.is_empty() {
+    let allowed = cx.rights.require(Operation::Alter, On::Cluster);
+    if request.topics.is_empty() && allowed.is_ok() {
         return AlterPartitionReassignmentsResponse::default();
     }
     let (image, may_change_factor) = (cx.image(), request.allow_replication_factor_change);
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
     let checked = asked.map(|(topic, it)| {
+        allowed.clone()?;
         let partition = find(&image, &topic.name, it.partition_index)?;
         Ok(Move { partition, to: it.replicas.as_deref().map(from_wire_ids) })
     });
@@ -37,7 +41,7 @@ pub async fn handle(
         });
         ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
-    let (code, message) = status(&whole);
+    let (code, message) = status(&allowed.and(whole));
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_change_factor)
         .with_error_code(code)

@@ -1,5 +1,6 @@
 //! AlterReplicaLogDirs. The reply comes at once; DescribeLogDirs shows a future replica until the move is done.
 
+use shardlog_cluster::access::Operation;
 use shardlog_wire::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
 };
@@ -7,13 +8,15 @@ use shardlog_wire::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsRes
 use shardlog_wire::{ErrorCode, code_of};
 
 use super::Context;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: AlterReplicaLogDirsRequest) -> AlterReplicaLogDirsResponse {
     let (view, mut results) = (cx.shard.view(), indexmap::IndexMap::<_, Vec<_>>::new());
+    let allowed = cx.rights.demand(Operation::Alter, On::Cluster);
     for dir in &request.dirs {
         let is_meant =
             |known: &&std::path::PathBuf| std::path::absolute(known).is_ok_and(|it| it == *dir.path.as_str());
-        let data_dir = cx.config.log_dirs.iter().find(is_meant).ok_or(ErrorCode::LogDirNotFound);
+        let data_dir = allowed.and(cx.config.log_dirs.iter().find(is_meant).ok_or(ErrorCode::LogDirNotFound));
         for topic in &dir.topics {
             let moves = topic.partitions.iter().map(|&index| {
                 let outcome = data_dir.and_then(|data_dir| {

@@ -6,6 +6,8 @@ use shardlog_cluster::config::{GROUP_KEYS, Key, Kind, TOPIC_KEYS, TopicKey, brok
 use shardlog_cluster::{Refusal, Settings};
 use shardlog_wire::{BrokerId, ErrorCode};
 
+use crate::security::On;
+
 /// The protocol's numbers for the kinds of thing that have settings.
 pub mod resource_type {
     pub const TOPIC: i8 = 2;
@@ -66,6 +68,15 @@ pub fn named_broker(name: &str, me: BrokerId) -> Result<Option<BrokerId>, Refusa
             ErrorCode::InvalidRequest,
             format!("Unexpected broker id, expected {me} or empty string, but received {name}"),
         )),
+    }
+}
+
+/// What a client needs rights on, to see or change a resource's settings.
+pub fn guarded_by(resource_type: i8, name: &str) -> On<'_> {
+    match resource_type {
+        resource_type::TOPIC => On::Topic(name),
+        resource_type::GROUP => On::Group(name),
+        _ => On::Cluster,
     }
 }
 

@@ -1,5 +1,7 @@
 //! ConsumerGroupDescribe, of KIP-848 groups. v1 tells which protocol each member speaks.
 
+use foldhash::HashSet;
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{ConsumerDescription, GroupKind, Partition};
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::consumer_group_describe_response::{
@@ -8,22 +10,25 @@ use shardlog_wire::messages::consumer_group_describe_response::{
 use shardlog_wire::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
 use super::Context;
-use super::group_fields::{distinct, name, text_or_empty};
-use super::reply::{GROUP_OPERATIONS, operations_if, text, topic_name};
-use crate::groups;
+use super::group_fields::{describe, distinct, name, text_or_empty};
+use super::reply::{text, topic_name};
 use crate::plane::View;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: ConsumerGroupDescribeRequest) -> ConsumerGroupDescribeResponse {
     let ids = distinct(&request.group_ids);
     let questions = ids.iter().map(|id| (name(id), ()));
-    let found = groups::read(&cx.shard, questions, |it, _, group, ()| it.describe_consumers(group)).await;
+    let found = describe(cx, questions, |it, _, group, ()| it.describe_consumers(group)).await;
 
-    let operations = operations_if(request.include_authorized_operations, GROUP_OPERATIONS);
+    let operations = |id: &str| cx.rights.operations_if(request.include_authorized_operations, On::Group(id));
     let failed = |code: ErrorCode| DescribedGroup::default().with_error_code(code.code());
     let groups = ids.into_iter().zip(found).map(|(id, found)| {
         let group = match found {
+            Err(code @ ErrorCode::GroupAuthorizationFailed) => failed(code),
             _ if id.is_empty() => failed(ErrorCode::InvalidGroupId),
-            Ok(Some(group)) => described(cx, group).with_authorized_operations(operations),
+            Ok(Some(group)) if has_hidden_topics(cx, &group) => failed(ErrorCode::TopicAuthorizationFailed)
+                .with_error_message(Some(text("The group has topics that the client may not describe."))),
+            Ok(Some(group)) => described(cx, group).with_authorized_operations(operations(id)),
             Ok(None) => failed(ErrorCode::GroupIdNotFound).with_error_message(Some(text(format_args!(
                 "Consumer group {:.1000} not found.",
                 id.as_str()
@@ -33,6 +38,13 @@ pub async fn handle(cx: &Context, request: ConsumerGroupDescribeRequest) -> Cons
         group.with_group_id(id.clone())
     });
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
+}
+
+fn has_hidden_topics(cx: &Context, group: &ConsumerDescription) -> bool {
+    let partitions = group.members.iter().flat_map(|member| member.assigned.iter().chain(&member.target));
+    let (view, ids) = (cx.shard.view(), HashSet::from_iter(partitions.map(|partition| partition.0)));
+    let mut routes = ids.into_iter().filter_map(|id| view.route_by_id(id));
+    routes.any(|route| cx.rights.demand(Operation::Describe, On::Topic(&route.topic.name)).is_err())
 }
 
 fn described(cx: &Context, group: ConsumerDescription) -> DescribedGroup {

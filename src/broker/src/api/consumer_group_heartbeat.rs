@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Feature, Refusal};
 use shardlog_coordinator::{Answer, Assignor, Beat, Beaten, Name, Partition, Pattern, Request};
 use shardlog_wire::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -12,6 +13,7 @@ use super::Context;
 use super::group_fields::name;
 use super::reply::{status, text};
 use crate::groups;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse {
     let outcome = beat(cx, request).await;
@@ -40,6 +42,10 @@ async fn beat(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<(N
             ErrorCode::UnsupportedVersion,
             "The feature group.version is 0; use group.protocol=classic.",
         ));
+    }
+    cx.rights.require(Operation::Read, On::Group(&request.group_id))?;
+    for topic in request.subscribed_topic_names.iter().flatten() {
+        cx.rights.require(Operation::Describe, On::Topic(topic))?;
     }
     check(cx, &request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why))?;
     let assignor = request
@@ -77,6 +83,7 @@ async fn beat(cx: &Context, request: ConsumerGroupHeartbeatRequest) -> Result<(N
             .as_ref()
             .map(|topics| topics.iter().map(|it| name(it)).collect()),
         regex: request.subscribed_topic_regex.as_ref().map(name),
+        viewer: cx.rights.as_viewer(),
         assignor,
         owned,
     };

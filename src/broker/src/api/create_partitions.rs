@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use shardlog_cluster::Growth;
+use shardlog_cluster::access::Operation;
 use shardlog_wire::messages::create_partitions_response::CreatePartitionsTopicResult;
 use shardlog_wire::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::Context;
-use super::reply::{from_wire_ids, mode, status};
+use super::reply::{ask_about_valid, from_wire_ids, mode, status};
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let growths = request.topics.iter().map(|topic| Growth {
@@ -18,7 +20,9 @@ pub async fn handle(cx: &Context, request: CreatePartitionsRequest) -> CreatePar
             .as_ref()
             .map(|all| all.iter().map(|it| from_wire_ids(&it.broker_ids)).collect()),
     });
-    let outcomes = cx.controller.grow_topics(growths.collect(), mode(request.validate_only)).await;
+    let checked = growths.map(|it| cx.rights.require(Operation::Alter, On::Topic(&it.name)).map(|()| it));
+    let grow = async |allowed| cx.controller.grow_topics(allowed, mode(request.validate_only)).await;
+    let outcomes = ask_about_valid(checked.collect(), grow).await;
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {

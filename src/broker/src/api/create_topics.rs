@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Created, Mode, NewTopic, Refusal, Resource};
 use shardlog_wire::messages::create_topics_request::CreatableTopic;
 use shardlog_wire::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -13,8 +14,9 @@ use shardlog_wire::{ErrorCode, StrBytes};
 use super::Context;
 use super::alter_configs::{idle_keys_warning, warn_of_stored};
 use super::config_entries::initial_topic_entries;
-use super::reply::{from_wire_ids, mode, status, text};
+use super::reply::{ask_about_valid, from_wire_ids, mode, status, text};
 use crate::config::InternalTopic;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let (mode, topics): (_, Vec<_>) =
@@ -22,14 +24,17 @@ pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsR
     let warning =
         |topic: &NewTopic| idle_keys_warning(&Resource::Topic(topic.name.clone()), topic.settings.keys());
     let warnings = topics.iter().map(warning).collect();
-    let outcomes = cx.controller.create_topics(topics, mode).await;
+    let check =
+        |it: NewTopic| cx.rights.require_of_cluster_or_topic(Operation::Create, &it.name).map(|()| it);
+    let create = async |allowed| cx.controller.create_topics(allowed, mode).await;
+    let outcomes = ask_about_valid(topics.into_iter().map(check).collect(), create).await;
     warn_of_stored(cx, mode, warnings, &outcomes);
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {
         let (code, message) = status(&outcome);
-        let result =
-            outcome.map_or_else(|_| CreatableTopicResult::default(), |created| describe(cx, &created));
+        let result = outcome
+            .map_or_else(|_| CreatableTopicResult::default(), |created| describe(cx, &topic.name, &created));
         result.with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
     });
     CreateTopicsResponse::default().with_topics(results.collect())
@@ -51,9 +56,13 @@ fn new_topic(topic: &CreatableTopic) -> NewTopic {
     }
 }
 
-fn describe(cx: &Context, created: &Created) -> CreatableTopicResult {
+fn describe(cx: &Context, name: &str, created: &Created) -> CreatableTopicResult {
     if cx.version < 5 {
         return CreatableTopicResult::default();
+    }
+    if !cx.rights.may(Operation::DescribeConfigs, On::Topic(name)) {
+        let result = CreatableTopicResult::default().with_topic_id(created.id.0);
+        return result.with_topic_config_error_code(ErrorCode::TopicAuthorizationFailed.code());
     }
     let image = cx.image();
     let configs = initial_topic_entries(&created.settings, cx.config.layers(&image)).map(|entry| {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
+use shardlog_cluster::access::Operation;
 use shardlog_shards::task;
 use shardlog_wire::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -18,11 +19,15 @@ const TO_HIGH_WATERMARK: Offset = Offset(-1);
 
 pub async fn handle(cx: &Context, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let view = cx.shard.view();
-    let all =
-        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.name, wanted)));
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let places: Vec<_> =
-        all.map(|(name, it)| (view.locate(name, it.partition_index), Offset(it.offset))).collect();
+    let places = request.topics.iter().flat_map(|topic| {
+        let route = cx.route_for(&view, Operation::Delete, &topic.name);
+        topic
+            .partitions
+            .iter()
+            .map(move |it| (route.and_then(|route| route.locate(it.partition_index)), Offset(it.offset)))
+    });
+    let places = Vec::from_iter(places);
     let questions = places.iter().map(|&(place, offset)| place.map(|(id, owner)| (id, owner, offset)));
     let starts = cx.shard.ask_owners(questions.collect(), delete_below).await;
     let questions = places.iter().zip(starts).map(|(&(place, _), start)| {

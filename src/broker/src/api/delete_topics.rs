@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Image, Refusal, repeated};
 use shardlog_wire::messages::delete_topics_response::DeletableTopicResult;
 use shardlog_wire::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
@@ -11,6 +12,7 @@ use shardlog_wire::{ErrorCode, TopicId};
 
 use super::Context;
 use super::reply::{ask_about_valid, status, topic_name};
+use crate::security::On;
 
 type Target = (Option<TopicName>, Option<TopicId>);
 
@@ -25,6 +27,10 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
     targets.retain(|target| seen.insert(target.clone()) || is_malformed(target));
 
     let image = cx.image();
+    let may_delete = |name: &str| cx.rights.require_of_cluster_or_topic(Operation::Delete, name);
+    let may_see = |name: &str| {
+        cx.rights.may(Operation::Delete, On::Cluster) || cx.rights.may(Operation::Describe, On::Topic(name))
+    };
     let check = |target: &Target| {
         let invalid = |why| Err(Refusal::new(ErrorCode::InvalidRequest, why));
         match target {
@@ -34,14 +40,24 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
             (Some(_), None) if repeats.contains(target) => invalid("Duplicate topic name."),
             (None, Some(_)) if repeats.contains(target) => invalid("Duplicate topic id."),
             (None, Some(id)) => match image.topic_by_id(*id) {
-                Some(topic) if seen.contains(&(Some(topic_name(&topic.name)), None)) => {
+                // The controller may know it by now, and so nobody could tell whose it is.
+                None if !cx.rights.may(Operation::Delete, On::Cluster) => {
+                    Err(Refusal::new(ErrorCode::UnknownTopicId, "This server does not host this topic ID."))
+                }
+                Some(topic)
+                    if may_see(&topic.name) && seen.contains(&(Some(topic_name(&topic.name)), None)) =>
+                {
                     invalid(GIVEN_BOTH_WAYS)
                 }
-                _ => Ok(*id),
+                Some(topic) => may_delete(&topic.name).map(|()| *id),
+                None => Ok(*id),
             },
             (Some(name), None) => match image.topic(name) {
+                _ if !may_see(name) => {
+                    cx.rights.require(Operation::Describe, On::Topic(name)).and(Err(unknown_name()))
+                }
                 Some(topic) if seen.contains(&(None, Some(topic.id))) => invalid(GIVEN_BOTH_WAYS),
-                Some(topic) => Ok(topic.id),
+                Some(topic) => may_delete(name).map(|()| topic.id),
                 None => Err(unknown_name()),
             },
         }
@@ -51,8 +67,9 @@ pub async fn handle(cx: &Context, request: DeleteTopicsRequest) -> DeleteTopicsR
     let mut answered = HashSet::new();
     let results = targets.into_iter().zip(outcomes).filter_map(|(target, outcome)| {
         let is_malformed = is_malformed(&target);
-        let shown =
-            if repeats.contains(&target) { target.clone() } else { completed(&image, target.clone()) };
+        let shown = Some(completed(&image, target.clone()))
+            .filter(|(name, _)| !repeats.contains(&target) && name.as_ref().is_none_or(|name| may_see(name)))
+            .unwrap_or_else(|| target.clone());
         let result = result(
             shown,
             outcome.map_err(|refusal| match (target, refusal.code) {

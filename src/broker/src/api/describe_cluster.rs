@@ -6,7 +6,7 @@ use shardlog_wire::messages::describe_cluster_response::DescribeClusterBroker;
 use shardlog_wire::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::Context;
-use super::reply::{CLUSTER_OPERATIONS, broker_id, operations_if, text};
+use super::reply::{broker_id, text};
 use super::roster::Roster;
 
 const BROKERS: i8 = 1;
@@ -42,8 +42,7 @@ fn describe(cx: &Context, request: &DescribeClusterRequest) -> DescribeClusterRe
         .with_cluster_id(text(&image.cluster_id))
         .with_controller_id(broker_id(image.controller))
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations_if(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_cluster_authorized_operations(
+            cx.rights.cluster_operations_if(request.include_cluster_authorized_operations),
+        )
 }

@@ -6,22 +6,21 @@ use shardlog_wire::messages::describe_groups_response::{DescribedGroup, Describe
 use shardlog_wire::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::Context;
-use super::group_fields::{distinct, name, text_or_empty};
-use super::reply::{GROUP_OPERATIONS, operations_if, text};
-use crate::groups;
+use super::group_fields::{describe, distinct, name, text_or_empty};
+use super::reply::text;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let ids = distinct(&request.groups);
     let questions = ids.iter().map(|id| (name(id), ()));
-    let found =
-        groups::read(&cx.shard, questions, |coordinator, _, group, ()| coordinator.describe(group)).await;
+    let found = describe(cx, questions, |coordinator, _, group, ()| coordinator.describe(group)).await;
 
-    let operations = operations_if(request.include_authorized_operations, GROUP_OPERATIONS);
+    let operations = |id: &str| cx.rights.operations_if(request.include_authorized_operations, On::Group(id));
     let groups = ids.into_iter().zip(found).map(|(id, found)| {
         let dead = || DescribedGroup::default().with_group_state(text("Dead"));
         let group = match found {
-            Ok(Some(description)) => described(description).with_authorized_operations(operations),
-            Ok(None) if cx.version < 6 => dead().with_authorized_operations(operations),
+            Ok(Some(description)) => described(description).with_authorized_operations(operations(id)),
+            Ok(None) if cx.version < 6 => dead().with_authorized_operations(operations(id)),
             Ok(None) => dead()
                 .with_error_code(ErrorCode::GroupIdNotFound.code())
                 .with_error_message(Some(text(format_args!("Group {:.1000} not found.", id.as_str())))),

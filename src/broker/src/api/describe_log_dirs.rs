@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use shardlog_cluster::access::Operation;
 use shardlog_wire::StrBytes;
 use shardlog_wire::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -10,9 +11,17 @@ use shardlog_wire::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, T
 
 use super::Context;
 use crate::plane::significant;
+use crate::security::On;
 use crate::shard::Replica;
 
 pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(code) = cx.rights.demand(Operation::Describe, On::Cluster) {
+        return DescribeLogDirsResponse::default().with_error_code(if cx.version >= 3 {
+            code.code()
+        } else {
+            0
+        });
+    }
     // A null list means all.
     let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
         topics

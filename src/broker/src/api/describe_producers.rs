@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use foldhash::HashSet;
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{PartitionId, check_topic_name};
 use shardlog_log::ProducerInfo;
 use shardlog_wire::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
@@ -14,13 +15,13 @@ use crate::shard::Shard;
 
 pub async fn handle(cx: &Context, request: DescribeProducersRequest) -> DescribeProducersResponse {
     let (view, mut seen) = (cx.shard.view(), HashSet::default());
-    let each = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partition_indexes.iter().map(move |&index| (topic, index)));
-    let questions = each.map(|(topic, index)| {
-        check_topic_name(&topic.name).map_err(|_| ErrorCode::InvalidTopicException)?;
-        let (id, owner) = view.locate(&topic.name, index)?;
+    let each = request.topics.iter().flat_map(|topic| {
+        let is_valid = check_topic_name(&topic.name).map_err(|_| ErrorCode::InvalidTopicException);
+        let route = is_valid.and_then(|()| cx.route_for(&view, Operation::Read, &topic.name));
+        topic.partition_indexes.iter().map(move |&index| (route, index))
+    });
+    let questions = each.map(|(route, index)| {
+        let (id, owner) = route?.locate(index)?;
         // Each answer may be large.
         if seen.insert(id) { Ok((id, owner, ())) } else { Err(ErrorCode::InvalidRequest) }
     });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Image, Topic, is_internal_topic};
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::describe_topic_partitions_response::{
@@ -11,8 +12,9 @@ use shardlog_wire::messages::{DescribeTopicPartitionsRequest, DescribeTopicParti
 
 use super::Context;
 use super::metadata::why_missing;
-use super::reply::{TOPIC_OPERATIONS, broker_id, broker_ids, topic_name};
+use super::reply::{broker_id, broker_ids, topic_name};
 use super::roster::Roster;
+use crate::security::On;
 
 pub async fn handle(
     cx: &Context,
@@ -39,6 +41,8 @@ pub async fn handle(
         }
     };
     let all = image.topics().map(|topic| &*topic.name).take(if named.is_empty() { usize::MAX } else { 0 });
+    let all = all.filter(|name| cx.rights.may(Operation::Describe, On::Topic(name)));
+    let operations = |name: &str| cx.rights.operations_if(true, On::Topic(name));
     let mut room = (request.response_partition_limit.max(1) as usize).min(cx.config.max_request_partitions);
     let cursor = |name, index: usize| {
         Cursor::default().with_topic_name(topic_name(name)).with_partition_index(index as i32)
@@ -47,17 +51,21 @@ pub async fn handle(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
+        if let Err(code) = cx.rights.demand(Operation::Describe, On::Topic(name)) {
+            response.topics.push(failure(name, code).with_is_internal(false));
+            continue;
+        }
         let Some(topic) = image.topic(name) else {
             response
                 .topics
-                .push(failure(name, why_missing(name)).with_topic_authorized_operations(TOPIC_OPERATIONS));
+                .push(failure(name, why_missing(name)).with_topic_authorized_operations(operations(name)));
             continue;
         };
         let start = if name == first_name { first_index } else { 0 };
         let described = describe(&image, &roster, topic, start, room);
         let end = start + described.partitions.len();
         room -= described.partitions.len();
-        response.topics.push(described);
+        response.topics.push(described.with_topic_authorized_operations(operations(name)));
         if end < topic.partitions.len() {
             return response.with_next_cursor(Some(cursor(name, end)));
         }
@@ -98,8 +106,5 @@ fn describe(
             .with_last_known_elr(Some(eligible(true)))
             .with_offline_replicas(roster.offline(&partition.replicas))
     });
-    named(&topic.name)
-        .with_topic_id(topic.id.0)
-        .with_partitions(partitions.collect())
-        .with_topic_authorized_operations(TOPIC_OPERATIONS)
+    named(&topic.name).with_topic_id(topic.id.0).with_partitions(partitions.collect())
 }

@@ -1,6 +1,7 @@
 //! DescribeTransactions.
 
 use indexmap::IndexSet;
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::transactions::State;
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::describe_transactions_response::{TopicData, TransactionState};
@@ -8,20 +9,25 @@ use shardlog_wire::messages::{DescribeTransactionsRequest, DescribeTransactionsR
 
 use super::Context;
 use super::group_fields::name;
-use super::reply::topic_name;
+use super::reply::{ask_about_valid, topic_name};
 use crate::coordinators;
+use crate::security::On;
 use crate::transactions::Transactions;
 
 pub async fn handle(cx: &Context, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
     let ids: IndexSet<_> = request.transactional_ids.iter().collect();
     let look = |it: &Transactions, _: &_, id: &str, ()| it.describe(id).cloned();
-    let found = coordinators::read(&cx.shard, ids.iter().map(|id| (name(id), ())), look).await;
+    let checked = ids
+        .iter()
+        .map(|id| cx.rights.demand(Operation::Describe, On::Transaction(id)).map(|()| (name(id), ())));
+    let read = async |allowed| coordinators::read(&cx.shard, allowed, look).await;
+    let found = ask_about_valid(checked.collect(), read).await;
     let states = ids.into_iter().zip(found).map(|(id, found)| {
         let state = match found.and_then(|state| state.ok_or(ErrorCode::TransactionalIdNotFound)) {
             _ if id.is_empty() => {
                 TransactionState::default().with_error_code(ErrorCode::InvalidRequest.code())
             }
-            Ok(state) => describe(&state),
+            Ok(state) => describe(cx, &state),
             Err(code) => TransactionState::default().with_error_code(code.code()),
         };
         state.with_transactional_id(id.clone())
@@ -29,10 +35,15 @@ pub async fn handle(cx: &Context, request: DescribeTransactionsRequest) -> Descr
     DescribeTransactionsResponse::default().with_transaction_states(states.collect())
 }
 
-fn describe(state: &State) -> TransactionState {
-    let topics = state.partitions.by_topic().iter().map(|(topic, indexes)| {
-        TopicData::default().with_topic(topic_name(topic)).with_partitions(indexes.iter().copied().collect())
-    });
+fn describe(cx: &Context, state: &State) -> TransactionState {
+    let topics = state.partitions.by_topic().iter();
+    let topics = topics.filter(|(topic, _)| cx.rights.may(Operation::Describe, On::Topic(topic))).map(
+        |(topic, indexes)| {
+            TopicData::default()
+                .with_topic(topic_name(topic))
+                .with_partitions(indexes.iter().copied().collect())
+        },
+    );
     TransactionState::default()
         .with_transaction_state(state.phase.name().into())
         .with_transaction_timeout_ms(state.timeout_ms)

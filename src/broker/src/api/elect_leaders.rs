@@ -1,6 +1,7 @@
 //! ElectLeaders. v0 has only preferred elections, and no error of the whole request. A null list means every
 //! partition, and the reply then leaves out those that needed no election.
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Election, Image, Partition, Refusal};
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::elect_leaders_request::TopicPartitions;
@@ -10,17 +11,19 @@ use shardlog_wire::messages::{ElectLeadersRequest, ElectLeadersResponse};
 use super::Context;
 use super::partition_changes::{ask_in_turns, find};
 use super::reply::{status, topic_name};
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    if request.topic_partitions.as_ref().is_some_and(Vec::is_empty) {
-        return ElectLeadersResponse::default();
-    }
-    let kind = match request.election_type {
-        0 => Election::Preferred,
-        1 => Election::Unclean,
-        other => {
-            let refusal = Refusal::new(ErrorCode::InvalidRequest, format!("Unknown election type {other}"));
-            let code = refusal.code.code();
+    let kind = cx.rights.require(Operation::Alter, On::Cluster).and(match request.election_type {
+        0 => Ok(Election::Preferred),
+        1 => Ok(Election::Unclean),
+        _ if request.topic_partitions.as_ref().is_some_and(Vec::is_empty) => Ok(Election::Preferred),
+        other => Err(Refusal::new(ErrorCode::InvalidRequest, format!("Unknown election type {other}"))),
+    });
+    let kind = match kind {
+        Ok(kind) => kind,
+        Err(refusal) => {
+            let code = if cx.version >= 1 { refusal.code.code() } else { 0 };
             let asked = request.topic_partitions.unwrap_or_default();
             return reply(asked, std::iter::repeat(Err(refusal))).with_error_code(code);
         }

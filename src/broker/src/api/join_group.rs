@@ -10,14 +10,13 @@ use shardlog_wire::messages::join_group_response::JoinGroupResponseMember;
 use shardlog_wire::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::Context;
-use super::group_fields::{caller, name, text_or_empty};
+use super::group_fields::{as_member, caller, name, text_or_empty};
 use super::reply::text;
-use crate::groups;
 
 pub async fn handle(cx: &Context, request: JoinGroupRequest) -> JoinGroupResponse {
     let (group, join) = (name(&request.group_id), join_of(cx, request));
     let claimed_id = join.member_id.clone();
-    let (error, member_id) = match groups::submit(&cx.shard, group, Request::Join(join)).await {
+    let (error, member_id) = match as_member(cx, group, Request::Join(join)).await {
         Ok(Answer::Joined(joined)) => return response_of(joined),
         Ok(Answer::MemberIdRequired(id)) => (ErrorCode::MemberIdRequired, Some(id)),
         Ok(other) => unreachable!("a join was answered with {other:?}"),

@@ -6,8 +6,7 @@ use shardlog_wire::messages::leave_group_response::MemberResponse;
 use shardlog_wire::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::Context;
-use super::group_fields::{caller, each, name};
-use crate::groups;
+use super::group_fields::{as_member, caller, each, name};
 
 pub async fn handle(cx: &Context, request: LeaveGroupRequest) -> LeaveGroupResponse {
     let leavers = if cx.version < 3 {
@@ -20,7 +19,7 @@ pub async fn handle(cx: &Context, request: LeaveGroupRequest) -> LeaveGroupRespo
             .collect()
     };
     let response = LeaveGroupResponse::default();
-    match each(groups::submit(&cx.shard, name(&request.group_id), Request::Leave(leavers)).await) {
+    match each(as_member(cx, name(&request.group_id), Request::Leave(leavers)).await) {
         Err(error) => response.with_error_code(error.code()),
         Ok(outcomes) if cx.version < 3 => response.with_error_code(code_of(&outcomes[0])),
         Ok(outcomes) => {

@@ -1,6 +1,7 @@
 //! ListConfigResources: the topics, the brokers, and the groups that have configs. v0 lists only client metrics subscriptions, of which
 //! there are none.
 
+use shardlog_cluster::access::Operation;
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::list_config_resources_response::ConfigResource;
 use shardlog_wire::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
@@ -8,8 +9,12 @@ use shardlog_wire::messages::{ListConfigResourcesRequest, ListConfigResourcesRes
 use super::Context;
 use super::config_entries::resource_type::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
 use super::reply::text;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
+    if let Err(code) = cx.rights.demand(Operation::DescribeConfigs, On::Cluster) {
+        return ListConfigResourcesResponse::default().with_error_code(code.code());
+    }
     let types = &request.resource_types;
     if !types.iter().all(|kind| [TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
         return ListConfigResourcesResponse::default().with_error_code(ErrorCode::UnsupportedVersion.code());

@@ -1,5 +1,6 @@
 //! ListGroups. v4 filters by state and v5 by type, both without regard to case.
 
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{GroupKind, GroupState};
 use shardlog_wire::messages::list_groups_response::ListedGroup;
 use shardlog_wire::messages::{ListGroupsRequest, ListGroupsResponse};
@@ -10,6 +11,7 @@ use super::group_fields::text_or_empty;
 use super::reply::text;
 use crate::coordinators;
 use crate::groups::Groups;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: ListGroupsRequest) -> ListGroupsResponse {
     let states =
@@ -20,7 +22,9 @@ pub async fn handle(cx: &Context, request: ListGroupsRequest) -> ListGroupsRespo
     let response = ListGroupsResponse::default().with_error_code(code_of(&listings));
     let wanted =
         listings.into_iter().flatten().filter(|it| states.contains(&it.state) && kinds.contains(&it.kind));
-    let groups = wanted.map(|listing| {
+    let sees_all = cx.rights.may(Operation::Describe, On::Cluster);
+    let visible = wanted.filter(|it| sees_all || cx.rights.may(Operation::Describe, On::Group(&it.group)));
+    let groups = visible.map(|listing| {
         ListedGroup::default()
             .with_group_id(text(listing.group).into())
             .with_protocol_type(text_or_empty(listing.protocol_type))

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use shardlog_cluster::PartitionId;
+use shardlog_cluster::access::Operation;
 use shardlog_log::{Error, TimeLookup, TimedOffset};
 use shardlog_wire::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
@@ -26,16 +27,20 @@ enum Question {
 }
 
 pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let all = || {
-        request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|wanted| (significant(&topic.name), wanted)))
-    };
     let mut mentions = HashMap::default();
-    all().for_each(|(name, wanted)| *mentions.entry((name, wanted.partition_index)).or_insert(0) += 1);
+    for topic in &request.topics {
+        let keys = topic.partitions.iter().map(|wanted| (significant(&topic.name), wanted.partition_index));
+        keys.for_each(|key| *mentions.entry(key).or_insert(0) += 1);
+    }
     let view = cx.shard.view();
-    let questions = all().map(|(name, wanted)| {
+    let all = request.topics.iter().flat_map(|topic| {
+        let route = cx.route_for(&view, Operation::Describe, &topic.name);
+        topic.partitions.iter().map(move |wanted| (significant(&topic.name), route, wanted))
+    });
+    let questions = all.map(|(name, route, wanted)| {
+        if let Err(code @ ErrorCode::TopicAuthorizationFailed) = route {
+            return Err(code);
+        }
         if mentions[&(name, wanted.partition_index)] > 1 {
             return Err(ErrorCode::InvalidRequest);
         }
@@ -47,7 +52,7 @@ pub async fn handle(cx: &Context, request: ListOffsetsRequest) -> ListOffsetsRes
             (time @ 0.., _) => Question::Time(time),
             _ => return Err(ErrorCode::UnsupportedVersion),
         };
-        let (id, owner) = view.locate(name, wanted.partition_index)?;
+        let (id, owner) = route?.locate(wanted.partition_index)?;
         Ok((
             id,
             owner,

@@ -4,18 +4,24 @@
 use std::collections::HashSet;
 
 use shardlog_cluster::Topic;
+use shardlog_cluster::access::Operation;
 use shardlog_wire::messages::list_partition_reassignments_response::{
     OngoingPartitionReassignment, OngoingTopicReassignment,
 };
 use shardlog_wire::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
 
 use super::Context;
-use super::reply::{broker_ids, topic_name};
+use super::reply::{broker_ids, text, topic_name};
+use crate::security::On;
 
 pub async fn handle(
     cx: &Context,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
+    if let Err(refusal) = cx.rights.require(Operation::Describe, On::Cluster) {
+        let response = ListPartitionReassignmentsResponse::default().with_error_code(refusal.code.code());
+        return response.with_error_message(Some(text(refusal)));
+    }
     let image = cx.image();
     let topics = match request.topics {
         None => image.topics().filter_map(|topic| ongoing(topic, 0..topic.partitions.len() as i32)).collect(),

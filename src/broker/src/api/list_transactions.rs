@@ -1,8 +1,9 @@
 //! ListTransactions: those that this broker coordinates. v1 filters by age, and v2 by a pattern for the id.
 
 use foldhash::HashSet;
-use shardlog_coordinator::Pattern;
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::transactions::Phase;
+use shardlog_coordinator::{Name, Pattern};
 use shardlog_wire::messages::list_transactions_response::TransactionState;
 use shardlog_wire::messages::{ListTransactionsRequest, ListTransactionsResponse};
 use shardlog_wire::{ErrorCode, code_of, now_ms};
@@ -10,6 +11,7 @@ use shardlog_wire::{ErrorCode, code_of, now_ms};
 use super::Context;
 use super::reply::text;
 use crate::coordinators;
+use crate::security::On;
 use crate::transactions::Transactions;
 
 /// Kafka knows these too, and nothing here is ever in them.
@@ -33,9 +35,10 @@ pub async fn handle(cx: &Context, request: ListTransactionsRequest) -> ListTrans
     let unknown = states.iter().filter(|state| !is_known(state)).map(text).collect();
     let producers: HashSet<_> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let (least_ms, now_ms) = (request.duration_filter, now_ms());
+    let mut found: Vec<(Name, _, Phase, Option<i64>)> = found.unwrap_or_default();
+    found.retain(|(id, ..)| cx.rights.may(Operation::Describe, On::Transaction(id)));
     // A pattern may take long over many ids.
     let filter = move || {
-        let mut found = found.unwrap_or_default();
         found.retain(|(id, producer, phase, started_ms)| {
             (states.is_empty() || states.contains(phase.name()))
                 && (producers.is_empty() || producers.contains(&producer.0))

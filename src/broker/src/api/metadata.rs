@@ -8,6 +8,7 @@
 //! none to name, another stands in.
 
 use indexmap::IndexSet;
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{
     Image, MAX_PARTITIONS_PER_REQUEST, Mode, NewTopic, Topic, check_topic_name, is_internal_topic,
 };
@@ -19,30 +20,36 @@ use shardlog_wire::messages::{MetadataRequest, MetadataResponse, TopicName};
 use shardlog_wire::{BrokerId, ErrorCode, TopicId};
 
 use super::Context;
-use super::reply::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, operations_if, text, topic_name,
-};
+use super::reply::{broker_id, broker_ids, text, topic_name};
 use super::roster::Roster;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse {
     let wanted = request.topics.filter(|topics| cx.version > 0 || !topics.is_empty());
-    if let Some(wanted) =
-        wanted.as_ref().filter(|_| request.allow_auto_topic_creation && cx.config.auto_create_topics)
-        && let Some(names) = names_only(wanted)
-    {
-        create_missing(cx, &names).await;
-    }
+    let may_create = request.allow_auto_topic_creation && cx.config.auto_create_topics;
+    let uncreatable = match wanted.as_deref().filter(|_| may_create).and_then(names_only) {
+        Some(names) => create_missing(cx, names).await,
+        None => IndexSet::new(),
+    };
     let image = cx.image();
     let roster = Roster::of(cx, &image);
     let describe = |topic: &Topic| describe(cx.version, &roster, topic);
     let mut topics = match wanted {
-        None => image.topics().map(|topic| describe(topic)).collect(),
-        Some(wanted) => chosen_topics(cx.version, &image, wanted, describe),
+        None => {
+            let visible =
+                image.topics().filter(|topic| cx.rights.may(Operation::Describe, On::Topic(&topic.name)));
+            visible.map(|topic| describe(topic)).collect()
+        }
+        Some(wanted) => chosen_topics(cx, &image, wanted, &uncreatable, describe),
     };
-    // An unknown id names nothing that could be authorized.
-    for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
-        topic.topic_authorized_operations =
-            operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    for topic in
+        topics.iter_mut().filter(|topic| topic.error_code != ErrorCode::TopicAuthorizationFailed.code())
+    {
+        // An unknown id names nothing that could be authorized.
+        if let Some(name) = &topic.name {
+            topic.topic_authorized_operations =
+                cx.rights.operations_if(request.include_topic_authorized_operations, On::Topic(name));
+        }
     }
     let up = || roster.reachable().filter(|(.., broker)| broker.is_up);
     let mut candidates =
@@ -60,10 +67,9 @@ pub async fn handle(cx: &Context, request: MetadataRequest) -> MetadataResponse 
         .with_cluster_id(Some(text(&image.cluster_id)))
         .with_controller_id(broker_id(controller))
         .with_topics(topics)
-        .with_cluster_authorized_operations(operations_if(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_cluster_authorized_operations(
+            cx.rights.cluster_operations_if(request.include_cluster_authorized_operations),
+        )
 }
 
 /// The names asked for, unless the request goes by ids.
@@ -73,17 +79,20 @@ fn names_only(wanted: &[MetadataRequestTopic]) -> Option<IndexSet<TopicName>> {
 
 /// A topic asked for twice is described once, or a small request could call for a reply of any size.
 fn chosen_topics(
-    version: i16,
+    cx: &Context,
     image: &Image,
     wanted: Vec<MetadataRequestTopic>,
+    uncreatable: &IndexSet<TopicName>,
     describe: impl Fn(&Topic) -> MetadataResponseTopic,
 ) -> Vec<MetadataResponseTopic> {
     let ids: IndexSet<TopicId> =
         wanted.iter().filter_map(|topic| TopicId::from_wire(topic.topic_id)).collect();
-    if version >= 12 && !ids.is_empty() {
-        let by_id = |id: TopicId| match image.topic_by_id(id) {
-            Some(topic) => describe(topic),
-            None => failure(ErrorCode::UnknownTopicId).with_name(None).with_topic_id(id.0),
+    let check = |name: &str| cx.rights.demand(Operation::Describe, On::Topic(name));
+    if cx.version >= 12 && !ids.is_empty() {
+        let by_id = |id: TopicId| {
+            let topic = image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId);
+            let described = topic.and_then(|topic| check(&topic.name).map(|()| describe(topic)));
+            described.unwrap_or_else(|code| failure(code).with_name(None).with_topic_id(id.0))
         };
         return ids.into_iter().map(by_id).collect();
     }
@@ -96,6 +105,9 @@ fn chosen_topics(
         return wanted.into_iter().map(invalid).collect();
     };
     let by_name = |name: TopicName| match image.topic(&name) {
+        _ if uncreatable.contains(&name) || check(&name).is_err() => {
+            failure(ErrorCode::TopicAuthorizationFailed).with_name(Some(name))
+        }
         Some(topic) => describe(topic),
         None => failure(why_missing(&name)).with_is_internal(is_internal_topic(&name)).with_name(Some(name)),
     };
@@ -108,10 +120,14 @@ pub fn why_missing(name: &str) -> ErrorCode {
 }
 
 /// What cannot be created is reported as unknown, as in Kafka. So is what does not fit in one request to
-/// the controller: the client asks again.
-async fn create_missing(cx: &Context, names: &IndexSet<TopicName>) {
+/// the controller: the client asks again. Returns those that the client may describe, and may not create.
+async fn create_missing(cx: &Context, mut names: IndexSet<TopicName>) -> IndexSet<TopicName> {
     let image = cx.image();
-    let missing = || names.iter().map(|name| name.as_str()).filter(|name| image.topic(name).is_none());
+    names.retain(|name| image.topic(name).is_none() && cx.rights.may(Operation::Describe, On::Topic(name)));
+    let may_create =
+        |name: &TopicName| cx.rights.require_of_cluster_or_topic(Operation::Create, name).is_ok();
+    let (names, uncreatable): (IndexSet<_>, _) = names.into_iter().partition(may_create);
+    let missing = || names.iter().map(|name| name.as_str());
     for topic in [&cx.config.groups.topic, &cx.config.transactions.topic] {
         if missing().any(|name| name == topic.name) {
             _ = cx.create_internal_topic(topic).await;
@@ -125,6 +141,7 @@ async fn create_missing(cx: &Context, names: &IndexSet<TopicName>) {
     {
         tracing::debug!("a topic was not auto-created: {refusal}");
     }
+    uncreatable
 }
 
 fn failure(error: ErrorCode) -> MetadataResponseTopic {

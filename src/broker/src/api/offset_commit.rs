@@ -6,6 +6,7 @@
 
 use anyhow::Context as _;
 use kafka_protocol::protocol::buf::{ByteBuf, ByteBufMut};
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{Commit, PartitionCommit, Request};
 use shardlog_wire::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -18,32 +19,32 @@ use shardlog_wire::{Decodable, Encodable, ErrorCode, LeaderEpoch, Offset, StrByt
 
 use super::Context;
 use super::group_fields::{caller, each, name};
+use super::offset_fields::ask_about_partitions;
+use super::older::WithOlder;
 use crate::groups;
+use crate::security::On;
 
 pub async fn handle(
     cx: &Context,
-    FromV1(request): FromV1<OffsetCommitRequest>,
-) -> FromV1<OffsetCommitResponse> {
-    let view = cx.shard.view();
-    let mut partitions = Vec::new();
-    for topic in &request.topics {
-        let topic_name = name(&topic.name);
-        let known =
-            topic.partitions.iter().filter(|each| view.locate(&topic.name, each.partition_index).is_ok());
-        partitions.extend(known.map(|each| PartitionCommit {
-            topic: topic_name.clone(),
-            partition: each.partition_index,
-            offset: Offset(each.committed_offset),
-            leader_epoch: LeaderEpoch::from_wire(each.committed_leader_epoch),
-            metadata: each.committed_metadata.as_deref().unwrap_or_default().into(),
-        }));
-    }
-    let mut outcomes = commit(cx, &request, partitions).await.into_iter();
+    WithOlder(request): WithOlder<OffsetCommitRequest>,
+) -> WithOlder<OffsetCommitResponse> {
+    let allowed = cx.rights.demand(Operation::Read, On::Group(&request.group_id));
+    let topics = request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions));
+    let item = |topic, it: &OffsetCommitRequestPartition| {
+        let commit = PartitionCommit {
+            topic,
+            partition: it.partition_index,
+            offset: Offset(it.committed_offset),
+            leader_epoch: LeaderEpoch::from_wire(it.committed_leader_epoch),
+            metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
+        };
+        (it.partition_index, commit)
+    };
+    let ask = async |partitions| commit(cx, &request, partitions).await;
+    let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
 
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|each| {
-            let known = view.locate(&topic.name, each.partition_index);
-            let outcome = known.and_then(|_| outcomes.next().expect("each known partition has an outcome"));
+        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(each, outcome)| {
             OffsetCommitResponsePartition::default()
                 .with_partition_index(each.partition_index)
                 .with_error_code(code_of(&outcome))
@@ -52,17 +53,16 @@ pub async fn handle(
             .with_name(topic.name.clone())
             .with_partitions(partitions.collect())
     });
-    FromV1(OffsetCommitResponse::default().with_topics(topics.collect()))
+    WithOlder(OffsetCommitResponse::default().with_topics(topics.collect()))
 }
 
 async fn commit(
     cx: &Context,
     request: &OffsetCommitRequest,
     partitions: Vec<PartitionCommit>,
-) -> Vec<Result<(), ErrorCode>> {
-    let count = partitions.len();
-    if count == 0 {
-        return Vec::new();
+) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
     }
     let commit = Commit {
         caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
@@ -70,16 +70,12 @@ async fn commit(
         partitions,
     };
     match each(groups::submit(&cx.shard, name(&request.group_id), Request::Commit(commit)).await) {
-        Ok(outcomes) => outcomes,
-        Err(ErrorCode::GroupIdNotFound) if cx.version < 9 => vec![Err(ErrorCode::IllegalGeneration); count],
-        Err(error) => vec![Err(error); count],
+        Err(ErrorCode::GroupIdNotFound) if cx.version < 9 => Err(ErrorCode::IllegalGeneration),
+        outcomes => outcomes,
     }
 }
 
-/// A message of this API, with version 1 added to those that it can be coded in.
-pub struct FromV1<T>(T);
-
-impl Encodable for FromV1<OffsetCommitResponse> {
+impl Encodable for WithOlder<OffsetCommitResponse> {
     fn encode<B: ByteBufMut>(&self, out: &mut B, version: i16) -> anyhow::Result<()> {
         self.0.encode(out, version.max(2))
     }
@@ -89,7 +85,7 @@ impl Encodable for FromV1<OffsetCommitResponse> {
     }
 }
 
-impl Decodable for FromV1<OffsetCommitRequest> {
+impl Decodable for WithOlder<OffsetCommitRequest> {
     fn decode<B: ByteBuf>(buf: &mut B, version: i16) -> anyhow::Result<Self> {
         if version > 1 {
             return OffsetCommitRequest::decode(buf, version).map(Self);

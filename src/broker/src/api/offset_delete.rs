@@ -1,7 +1,9 @@
 //! OffsetDelete: removes a group's offsets in topics that none of its members subscribes to (KIP-496).
 
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::Request;
 use shardlog_wire::code_of;
+use shardlog_wire::messages::offset_delete_request::OffsetDeleteRequestPartition;
 use shardlog_wire::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
 };
@@ -9,28 +11,28 @@ use shardlog_wire::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::Context;
 use super::group_fields::{each, name};
+use super::offset_fields::ask_about_partitions;
 use crate::groups;
+use crate::security::On;
 
 pub async fn handle(cx: &Context, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-    let view = cx.shard.view();
-    let known = request.topics.iter().flat_map(|topic| {
-        let (topic_name, indexes) =
-            (name(&topic.name), topic.partitions.iter().map(|each| each.partition_index));
-        indexes
-            .filter(|&index| view.locate(&topic.name, index).is_ok())
-            .map(move |index| (topic_name.clone(), index))
-    });
-    let reply =
-        groups::submit(&cx.shard, name(&request.group_id), Request::DeleteOffsets(known.collect())).await;
-    let mut outcomes = match each(reply) {
-        Ok(outcomes) => outcomes.into_iter(),
-        Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
+    let mut whole = cx.rights.demand(Operation::Delete, On::Group(&request.group_id));
+    let (allowed, topics) =
+        (whole, request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions)));
+    let item = |topic, it: &OffsetDeleteRequestPartition| (it.partition_index, (topic, it.partition_index));
+    let ask = async |partitions| {
+        allowed?;
+        let reply =
+            groups::submit(&cx.shard, name(&request.group_id), Request::DeleteOffsets(partitions)).await;
+        each(reply).inspect_err(|&code| whole = Err(code))
     };
+    let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
+    if let Err(code) = whole {
+        return OffsetDeleteResponse::default().with_error_code(code.code());
+    }
 
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|each| {
-            let known = view.locate(&topic.name, each.partition_index);
-            let outcome = known.and_then(|_| outcomes.next().expect("each known partition has an outcome"));
+        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(each, outcome)| {
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(each.partition_index)
                 .with_error_code(code_of(&outcome))

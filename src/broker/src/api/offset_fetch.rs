@@ -2,6 +2,7 @@
 //! while a transaction has an offset pending, v8 several groups at once, and v9 a KIP-848 member's id and epoch.
 
 use foldhash::HashSet;
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{Caller, CommittedOffset, Coordinator, Name};
 use shardlog_wire::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
@@ -11,10 +12,10 @@ use shardlog_wire::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, StrBytes, code_of};
 
 use super::Context;
-use super::group_fields::{caller, name};
+use super::group_fields::{caller, describe, name};
 use super::reply::{text, topic_name};
-use crate::groups;
 use crate::plane::View;
+use crate::security::On;
 
 /// Partitions by topic. `None` asks for all that have an offset.
 type Wanted = Option<Vec<(Name, Vec<i32>)>>;
@@ -61,11 +62,10 @@ async fn one_group(cx: &Context, request: OffsetFetchRequest) -> OffsetFetchResp
         || topics.map(|topics| distinct(topics.iter().map(|it| (&it.name.0, &it.partition_indexes))));
     let question =
         Question { wanted: wanted(), require_stable: request.require_stable, caller: Caller::default() };
-    let found =
-        groups::read(&cx.shard, [(name(&request.group_id), question)], look_up).await.remove(0).flatten();
+    let found = describe(cx, [(name(&request.group_id), question)], look_up).await.remove(0).flatten();
     let error_code = code_of(&found);
     let found = match found {
-        Ok(found) => found,
+        Ok(found) => censor(cx, found, topics.is_some()),
         // With nowhere else to put the error, every partition carries it.
         Err(code) if cx.version < 2 => fill(wanted().unwrap_or_default(), |_, _| Err(code)),
         Err(_) => Found::new(),
@@ -88,18 +88,29 @@ async fn several_groups(cx: &Context, request: OffsetFetchRequest) -> OffsetFetc
         };
         (name(&group.group_id), question)
     });
-    let found = groups::read(&cx.shard, questions, look_up).await;
+    let found = describe(cx, questions, look_up).await;
     let groups = asked.iter().zip(found.into_iter().map(Result::flatten)).map(|(group, found)| {
         OffsetFetchResponseGroup::default()
             .with_group_id(group.group_id.clone())
             .with_error_code(code_of(&found))
             .with_topics(topics!(
-                found.unwrap_or_default(),
+                censor(cx, found.unwrap_or_default(), group.topics.is_some()),
                 OffsetFetchResponseTopics,
                 OffsetFetchResponsePartitions
             ))
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+/// A topic that the client may not describe is refused if it was named, and otherwise left out.
+fn censor(cx: &Context, mut found: Found, were_named: bool) -> Found {
+    found.retain_mut(|(topic, partitions)| {
+        if were_named && let Err(code) = cx.rights.demand(Operation::Describe, On::Topic(topic)) {
+            partitions.iter_mut().for_each(|(_, finding)| *finding = Err(code));
+        }
+        were_named || cx.rights.may(Operation::Describe, On::Topic(topic))
+    });
+    found
 }
 
 /// Leaves out repeats, each of which could bring kilobytes of metadata for four bytes of request.

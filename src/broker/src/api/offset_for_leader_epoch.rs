@@ -4,19 +4,27 @@
 use std::rc::Rc;
 
 use shardlog_cluster::PartitionId;
+use shardlog_cluster::access::Operation;
 use shardlog_wire::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use shardlog_wire::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
 
 use super::Context;
+use crate::security::On;
 use crate::shard::Shard;
 
 pub async fn handle(cx: &Context, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
     let view = cx.shard.view();
-    let all =
-        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|wanted| (&topic.topic, wanted)));
-    let questions = all.map(|(name, wanted)| {
-        let (id, owner) = view.locate(name, wanted.partition)?;
+    let is_broker = cx.rights.may(Operation::ClusterAction, On::Cluster);
+    let all = request.topics.iter().flat_map(|topic| {
+        let route = match is_broker {
+            true => view.route(&topic.topic).map(|route| &**route).ok_or(ErrorCode::UnknownTopicOrPartition),
+            false => cx.route_for(&view, Operation::Describe, &topic.topic),
+        };
+        topic.partitions.iter().map(move |wanted| (route, wanted))
+    });
+    let questions = all.map(|(route, wanted)| {
+        let (id, owner) = route?.locate(wanted.partition)?;
         Ok((
             id,
             owner,

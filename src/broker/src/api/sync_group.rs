@@ -6,16 +6,15 @@ use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::Context;
-use super::group_fields::{caller, name};
+use super::group_fields::{as_member, caller, name};
 use super::reply::text;
-use crate::groups;
 
 pub async fn handle(cx: &Context, request: SyncGroupRequest) -> SyncGroupResponse {
     if cx.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return SyncGroupResponse::default().with_error_code(ErrorCode::InconsistentGroupProtocol.code());
     }
     let (group, sync) = (name(&request.group_id), sync_of(request));
-    response_of(groups::submit(&cx.shard, group, Request::Sync(sync)).await)
+    response_of(as_member(cx, group, Request::Sync(sync)).await)
 }
 
 fn response_of(reply: Reply) -> SyncGroupResponse {

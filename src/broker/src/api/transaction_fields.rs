@@ -1,10 +1,12 @@
 //! What the transaction APIs have in common.
 
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::Name;
 use shardlog_coordinator::transactions::{Answer, Identity, Request};
 use shardlog_wire::{ErrorCode, ProducerId, messages};
 
 use super::Context;
+use crate::security::On;
 use crate::transactions;
 
 pub fn identity(id: messages::ProducerId, epoch: i16) -> Identity {
@@ -30,6 +32,7 @@ pub async fn ask_for_producer(
     id: Name,
     request: impl Fn(Option<ProducerId>) -> Request,
 ) -> Result<Identity, ErrorCode> {
+    cx.rights.demand(Operation::Write, On::Transaction(&id))?;
     let mut fresh = None;
     loop {
         match transactions::submit(&cx.shard, id.clone(), request(fresh)).await? {

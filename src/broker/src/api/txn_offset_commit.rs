@@ -2,7 +2,9 @@
 //! adds the group's partition to the transaction (KIP-890).
 
 use shardlog_cluster::OFFSETS_TOPIC;
+use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{Commit, PartitionCommit, Request};
+use shardlog_wire::messages::txn_offset_commit_request::TxnOffsetCommitRequestPartition;
 use shardlog_wire::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
@@ -11,7 +13,9 @@ use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
 
 use super::Context;
 use super::group_fields::{caller, each, name};
+use super::offset_fields::ask_about_partitions;
 use super::transaction_fields::identity;
+use crate::security::On;
 use crate::transactions::{Claim, Joining, confirm};
 use crate::{coordinators, groups};
 
@@ -19,26 +23,24 @@ use crate::{coordinators, groups};
 const ATTEMPTS: usize = 3;
 
 pub async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let (view, mut partitions) = (cx.shard.view(), Vec::new());
-    for topic in &request.topics {
-        let topic_name = name(&topic.name);
-        let known = topic.partitions.iter().filter(|it| view.locate(&topic.name, it.partition_index).is_ok());
-        partitions.extend(known.map(|it| PartitionCommit {
-            topic: topic_name.clone(),
+    let allowed = (cx.rights.demand(Operation::Write, On::Transaction(&request.transactional_id)))
+        .and_then(|()| cx.rights.demand(Operation::Read, On::Group(&request.group_id)));
+    let topics = request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions));
+    let item = |topic, it: &TxnOffsetCommitRequestPartition| {
+        let commit = PartitionCommit {
+            topic,
             partition: it.partition_index,
             offset: Offset(it.committed_offset),
             leader_epoch: LeaderEpoch::from_wire(it.committed_leader_epoch),
             metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
-        }));
-    }
-    let count = partitions.len();
-    let outcomes = if count == 0 { Ok(Vec::new()) } else { commit(cx, &request, partitions).await };
-    let mut outcomes = outcomes.unwrap_or_else(|code| vec![Err(code); count]).into_iter();
+        };
+        (it.partition_index, commit)
+    };
+    let ask = async |partitions| commit(cx, &request, partitions).await;
+    let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
 
     let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|it| {
-            let known = view.locate(&topic.name, it.partition_index);
-            let outcome = known.and_then(|_| outcomes.next().expect("each known partition has an outcome"));
+        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(it, outcome)| {
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code_of(&outcome))
@@ -55,6 +57,9 @@ async fn commit(
     request: &TxnOffsetCommitRequest,
     partitions: Vec<PartitionCommit>,
 ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
     if request.group_id.is_empty() {
         return Err(ErrorCode::InvalidGroupId);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Alteration, Edit, Feature, Image, Refusal, Resource};
 use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::update_features_request::FeatureUpdateKey;
@@ -10,6 +11,7 @@ use shardlog_wire::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
 use super::Context;
 use super::reply::{mode, status};
+use crate::security::On;
 
 const UPGRADE: i8 = 1;
 const SAFE_DOWNGRADE: i8 = 2;
@@ -17,6 +19,7 @@ const UNSAFE_DOWNGRADE: i8 = 3;
 
 pub async fn handle(cx: &Context, request: UpdateFeaturesRequest) -> UpdateFeaturesResponse {
     let outcome = async {
+        cx.rights.require(Operation::Alter, On::Cluster)?;
         let (image, mut edits) = (cx.image(), BTreeMap::new());
         for update in &request.feature_updates {
             edits.extend(

@@ -1,6 +1,7 @@
 //! WriteTxnMarkers, from a coordinator, or from an administrator who aborts a transaction that hangs.
 
 use futures_util::{StreamExt, stream};
+use shardlog_cluster::access::Operation;
 use shardlog_wire::batch::Marker;
 use shardlog_wire::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -9,17 +10,23 @@ use shardlog_wire::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, ProducerId, code_of};
 
 use super::Context;
+use crate::security::On;
 use crate::transactions::{NEW_EPOCH_TAG, write_here};
 
 const MARKERS_AT_ONCE: usize = 512;
 
 pub async fn handle(cx: &Context, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+    let allowed = match cx.rights.may(Operation::Alter, On::Cluster) {
+        true => Ok(()),
+        false => cx.rights.demand(Operation::ClusterAction, On::Cluster),
+    };
     let each = request.markers.iter().flat_map(|it| {
         it.topics
             .iter()
             .flat_map(move |topic| topic.partition_indexes.iter().map(move |&index| (it, topic, index)))
     });
     let written = stream::iter(each).map(async |(it, topic, index)| {
+        allowed?;
         let marker = Marker {
             producer: ProducerId::from_wire(it.producer_id.0).ok_or(ErrorCode::InvalidRequest)?,
             epoch: Some(it.producer_epoch)

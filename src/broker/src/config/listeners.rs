@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use shardlog_cluster::config::{InvalidConfig, split_list};
+use shardlog_security::Protocol;
 
 use super::source::Source;
 
@@ -21,6 +22,7 @@ pub struct Address {
 pub struct Listener {
     /// In upper case.
     pub name: String,
+    pub protocol: Protocol,
     pub address: Address,
     pub advertised: Address,
 }
@@ -65,7 +67,7 @@ pub(super) fn for_clients(source: &Source) -> Result<Vec<Listener>, InvalidConfi
         named_addresses(source, "advertised.listeners")?.into_iter().collect();
     let mut listeners = Vec::new();
     for (name, address) in bound {
-        require_plaintext(source, &name)?;
+        let protocol = protocol_of(source, &name)?;
         let advertised = match advertised.remove(&name) {
             Some(given) if given.is_wildcard() => {
                 let why = "clients cannot connect to a wildcard address; give this machine's name or address";
@@ -75,7 +77,7 @@ pub(super) fn for_clients(source: &Source) -> Result<Vec<Listener>, InvalidConfi
             None if address.is_wildcard() => Address { host: String::new(), ..address },
             None => address.clone(),
         };
-        listeners.push(Listener { name, address, advertised });
+        listeners.push(Listener { name, protocol, address, advertised });
     }
     match advertised.into_keys().next() {
         Some(name) => {
@@ -85,15 +87,27 @@ pub(super) fn for_clients(source: &Source) -> Result<Vec<Listener>, InvalidConfi
     }
 }
 
-/// The name of the listener that other brokers connect to.
-pub(super) fn between_brokers(source: &Source, listeners: &[Listener]) -> Result<String, InvalidConfig> {
-    const KEY: &str = "inter.broker.listener.name";
+/// The listener that other brokers connect to.
+pub(super) fn between_brokers<'a>(
+    source: &Source,
+    listeners: &'a [Listener],
+) -> Result<&'a Listener, InvalidConfig> {
+    const KEYS: [&str; 2] = ["inter.broker.listener.name", "security.inter.broker.protocol"];
     let named = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
-    let chosen = match source.text(KEY) {
-        Some(name) => named(name).ok_or_else(|| source.invalid(KEY, "give the name of one of listeners"))?,
-        None => named("PLAINTEXT").unwrap_or(&listeners[0]),
+    let Some(key) = KEYS.into_iter().find(|key| source.is_set(key)) else {
+        return Ok(named("PLAINTEXT").unwrap_or(&listeners[0]));
     };
-    Ok(chosen.name.clone())
+    let name = source.text(key).unwrap_or_default();
+    // Kafka's default may be spelt out beside a listener of any name.
+    let by_protocol = || listeners.iter().find(|it| key == KEYS[1] && it.protocol.name() == name);
+    let chosen = named(name).or_else(by_protocol);
+    let chosen = chosen.ok_or_else(|| source.invalid(key, "give the name of one of listeners"))?;
+    if key == KEYS[0] && source.is_set(KEYS[1]) && source.text(KEYS[1]) != Some(chosen.protocol.name()) {
+        return Err(
+            source.invalid(KEYS[1], &format!("{key} names a listener with another; set only one of the two"))
+        );
+    }
+    Ok(chosen)
 }
 
 fn named_addresses(source: &Source, key: &str) -> Result<Vec<(String, Address)>, InvalidConfig> {
@@ -119,19 +133,14 @@ fn named_addresses(source: &Source, key: &str) -> Result<Vec<(String, Address)>,
     Ok(found)
 }
 
-fn require_plaintext(source: &Source, listener: &str) -> Result<(), InvalidConfig> {
-    let map = source.text("listener.security.protocol.map").unwrap_or_default();
-    let protocol = split_list(map)
+fn protocol_of(source: &Source, listener: &str) -> Result<Protocol, InvalidConfig> {
+    const KEY: &str = "listener.security.protocol.map";
+    let found = split_list(source.text(KEY).unwrap_or_default())
         .filter_map(|entry| entry.split_once(':'))
         .find_map(|(name, protocol)| name.trim().eq_ignore_ascii_case(listener).then_some(protocol.trim()));
-    let why = match protocol {
-        Some(protocol) if protocol.eq_ignore_ascii_case("PLAINTEXT") => return Ok(()),
-        Some(protocol) => format!(
-            "{listener} uses {protocol}, but shardlog has no TLS or SASL; use PLAINTEXT on a trusted network"
-        ),
-        None => {
-            format!("{listener} has no protocol; add {listener}:PLAINTEXT to listener.security.protocol.map")
-        }
-    };
-    Err(source.invalid("listeners", &why))
+    let name = found.ok_or_else(|| {
+        source.invalid("listeners", &format!("{listener} has no protocol; add {listener}:PLAINTEXT to {KEY}"))
+    })?;
+    Protocol::parse(&name.to_ascii_uppercase())
+        .ok_or_else(|| source.invalid(KEY, "a protocol is PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))
 }

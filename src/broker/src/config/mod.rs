@@ -9,12 +9,16 @@ mod listeners;
 mod monitoring;
 pub mod properties;
 mod replication;
+mod security;
 mod source;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -24,8 +28,10 @@ pub use coordinators::{GroupsConfig, InternalTopic, TransactionsConfig};
 pub use listeners::{Address, Listener};
 pub use monitoring::MonitoringConfig;
 pub use replication::ReplicationConfig;
-use shardlog_cluster::config::{InvalidConfig, broker_key, check_topic_settings};
+pub use security::{Authorizer, Door, Security};
+use shardlog_cluster::config::{InvalidConfig, address_limits, broker_key, check_topic_settings};
 use shardlog_cluster::{Image, Settings, Topic, TopicConfig};
+use shardlog_security::ClientSecurity;
 use shardlog_shards::topology::CpuChoice;
 use shardlog_wire::BrokerId;
 use source::Source;
@@ -56,8 +62,13 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     /// The name of one of `listeners`.
     pub inter_broker_listener: String,
-    /// How this broker connects to that listener of the others.
-    pub inter_broker: shardlog_security::ClientSecurity,
+    /// How to connect to that listener.
+    pub inter_broker: ClientSecurity,
+    pub security: Arc<Security>,
+    /// Dynamic, like the next two: see [`Config::in_force`].
+    pub max_connections: usize,
+    pub max_connections_per_ip: usize,
+    pub max_connections_of: BTreeMap<IpAddr, usize>,
     pub http_listener: Option<Address>,
     pub http_token: Option<String>,
     pub shard_cpus: CpuChoice,
@@ -121,7 +132,13 @@ impl Config {
         Config::new(settings).map_err(ConfigError::Invalid)
     }
 
+    /// Opens the files that security settings name, and may fetch keys.
     pub fn new(settings: Settings) -> Result<Config, InvalidConfig> {
+        Config::read(settings, None)
+    }
+
+    /// Takes what no dynamic setting can change, and what is slow to load, from `running`.
+    fn read(settings: Settings, running: Option<&Config>) -> Result<Config, InvalidConfig> {
         unsupported::refuse_harmful(&settings)?;
         for (name, text) in &settings {
             broker_key(name).map(|known| known.key.parse(text)).transpose()?;
@@ -130,12 +147,29 @@ impl Config {
         let source = Source(&settings);
         let idle = "connections.max.idle.ms";
         let listeners = listeners::for_clients(&source)?;
+        let between_brokers = listeners::between_brokers(&source, &listeners)?;
+        let (security, inter_broker) = match running {
+            Some(running) => (running.security.clone(), running.inter_broker.clone()),
+            None => {
+                let security = Security::read(&source, &listeners)?.into();
+                match security::between_brokers(&source, between_brokers) {
+                    // A single node has no others.
+                    Err(_) if !source.is_set("etcd.endpoints") => (security, ClientSecurity::default()),
+                    inter_broker => (security, inter_broker?),
+                }
+            }
+        };
+        let overrides = source.text("max.connections.per.ip.overrides");
         Ok(Config {
             node_id: node_id(&source)?,
             rack: source.text("broker.rack").map(str::to_owned),
             log_dirs: log_dirs(&source)?,
-            inter_broker_listener: listeners::between_brokers(&source, &listeners)?,
-            inter_broker: Default::default(),
+            inter_broker_listener: between_brokers.name.clone(),
+            inter_broker,
+            security,
+            max_connections: source.number("max.connections"),
+            max_connections_per_ip: source.number("max.connections.per.ip"),
+            max_connections_of: overrides.and_then(address_limits).unwrap_or_default(),
             listeners,
             http_listener: listeners::http(&source)?,
             http_token: http_token(&source)?,
@@ -172,14 +206,18 @@ impl Config {
             transactions: TransactionsConfig::read(&source),
             replication: ReplicationConfig::read(&source)?,
             session_timeout: source.millis("broker.session.timeout.ms"),
-            cluster: cluster::read(&source)?,
+            cluster: running.map_or_else(|| cluster::read(&source), |running| Ok(running.cluster.clone()))?,
             settings: settings.clone(),
         })
     }
 
     /// The keys that were set and have no meaning here.
     pub fn ignored_keys(&self) -> Vec<&str> {
-        unsupported::ignored(&self.settings).collect()
+        self.settings
+            .keys()
+            .map(String::as_str)
+            .filter(|name| unsupported::is_ignored(name, &self.security))
+            .collect()
     }
 
     /// This broker's settings, strongest first: dynamic, dynamic default, static.
@@ -203,7 +241,7 @@ impl Config {
         let [own, defaults, file] = self.layers(image).map(Settings::clone);
         let merged = file.into_iter().chain(defaults.into_iter().chain(own).filter(is_held)).collect();
         // The controller checked them, but against the file of its day.
-        let config = Config::new(merged).unwrap_or_else(|_| self.clone());
+        let config = Config::read(merged, Some(self)).unwrap_or_else(|_| self.clone());
         Config { settings: self.settings.clone(), ..config }
     }
 }

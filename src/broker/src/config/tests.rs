@@ -80,12 +80,21 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("listeners=PLAINTEXT://:65536", "listeners: write NAME://host:port"),
         ("listeners=PLAINTEXT://:1,plaintext://:2", "PLAINTEXT appears twice"),
         ("listeners=X://:1", "add X:PLAINTEXT to listener.security.protocol.map"),
-        ("listeners=SASL_SSL://:1", "no TLS or SASL"),
+        ("listeners=SSL://:1", "listener SSL: "),
+        ("listeners=SASL_PLAINTEXT://:1", "sasl.enabled.mechanisms"),
+        ("listeners=X://:1\nlistener.security.protocol.map=X:TLS", "a protocol is PLAINTEXT, SSL"),
+        ("ssl.provider=BC", "ssl.provider is a security setting that shardlog cannot honour"),
+        ("principal.builder.class=Mine", "principal.builder.class is a security setting"),
+        ("listener.name.plaintext.super.users=User:a", "is a security setting"),
+        ("listener.name.outer.ssl.client.auth=required", "is for none of listeners"),
+        ("listener.name.plaintext.ssl.client.auth=always", "none, requested, required"),
+        ("sasl.scram.first.user=a", "set both"),
+        ("max.connections.per.ip.overrides=host:1", "a list of IP addresses"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect to a wildcard address"),
         ("advertised.listeners=X://h:1", "X is not in listeners"),
         ("inter.broker.listener.name=X", "give the name of one of listeners"),
-        ("authorizer.class.name=Acl", "authorizer.class.name is a security setting"),
-        ("security.inter.broker.protocol=SSL", "is a security setting"),
+        ("authorizer.class.name=Acl", "authorizer.class.name: shardlog runs no Java classes"),
+        ("security.inter.broker.protocol=SSL", "give the name of one of listeners"),
         ("etcd.endpoints=h", "etcd.endpoints: write a list of http://host:port"),
         (
             "etcd.endpoints=https://h:1\netcd.ssl.keystore.location=absent",
@@ -111,8 +120,28 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 
 #[test]
 fn a_refusal_never_shows_a_password() {
-    let error = Config::new(settings("ssl.key.password=hunter2")).unwrap_err().to_string();
-    assert!(error.starts_with("ssl.key.password is") && !error.contains("hunter2"), "{error}");
+    let error = Config::new(settings("delegation.token.secret.key=hunter2")).unwrap_err().to_string();
+    assert!(error.starts_with("delegation.token.secret.key is") && !error.contains("hunter2"), "{error}");
+}
+
+#[test]
+fn security_settings_with_nothing_to_act_on_are_named() {
+    let config = config(
+        r#"listeners=PLAINTEXT://:1,SASL_PLAINTEXT://:2
+           sasl.enabled.mechanisms=PLAIN
+           listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_a="b";
+           listener.name.plaintext.max.connections=5
+           listener.name.plaintext.num.network.threads=5
+           listener.name.plaintext.sasl.enabled.mechanisms=PLAIN
+           ssl.keystore.location=none
+           super.users=User:a"#,
+    );
+    let of_plaintext =
+        ["num.network.threads", "sasl.enabled.mechanisms"].map(|it| format!("listener.name.plaintext.{it}"));
+    assert_eq!(
+        config.ignored_keys(),
+        [&of_plaintext[0], &of_plaintext[1], "ssl.keystore.location", "super.users"]
+    );
 }
 
 #[test]

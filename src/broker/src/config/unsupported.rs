@@ -1,8 +1,10 @@
-//! Settings that shardlog cannot honour. Where running on would do harm (an open broker that was meant to
-//! be closed, a lone broker that was meant to be one of a cluster), they are errors; the rest get a warning.
+//! Settings that shardlog cannot honour. Where running on would do harm (a lone broker that was meant to be one of
+//! a cluster), they are errors; the rest get a warning. `security` judges its own.
 
 use shardlog_cluster::Settings;
 use shardlog_cluster::config::{InvalidConfig, MAINTENANCE_KEY, broker_key, is_security_key, split_list};
+
+use super::Security;
 
 pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
     const ONE_NODE: &str = "describes a cluster, which shardlog forms through etcd; set etcd.endpoints, or remove it to run a single node";
@@ -18,21 +20,17 @@ pub(super) fn refuse_harmful(settings: &Settings) -> Result<(), InvalidConfig> {
             "process.roles" if !split_list(value).any(|role| role == "broker") => {
                 "describes a KRaft controller, which shardlog does not need; use a broker's file"
             }
-            _ if is_security_key(name)
-                || (name == "security.inter.broker.protocol" && value != "PLAINTEXT") =>
-            {
-                "is a security setting that shardlog cannot honour; remove it to run without, on a trusted network"
-            }
             _ => continue,
         };
-        // The value is left out, since it may be a password.
         return Err(InvalidConfig(format!("{name} {why}")));
     }
     Ok(())
 }
 
-/// The keys that are set and change nothing.
-pub(super) fn ignored(settings: &Settings) -> impl Iterator<Item = &str> {
-    let is_read = |name| name != MAINTENANCE_KEY && broker_key(name).is_some_and(|it| it.key.has_effect());
-    settings.keys().map(String::as_str).filter(move |name| !is_read(name))
+/// Whether a key that is set changes nothing.
+pub(super) fn is_ignored(name: &str, security: &Security) -> bool {
+    match is_security_key(name) {
+        true => security.idle_keys.contains(name),
+        false => name == MAINTENANCE_KEY || !broker_key(name).is_some_and(|it| it.key.has_effect()),
+    }
 }

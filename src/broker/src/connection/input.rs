@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use shardlog_shards::{Budget, Buffer, Permit, Socket};
+use shardlog_shards::{Budget, Buffer, Permit};
 use shardlog_wire::frame::{PREFIX_BYTES, frame_len};
 use shardlog_wire::{ApiKey, Malformed};
 
 use super::Closed;
+use super::transport::Transport;
 use crate::shard::Shard;
 
 const READ_BYTES: usize = 128 << 10;
@@ -45,6 +46,11 @@ struct LargeFrame {
 impl Input {
     pub fn new(max_frame_bytes: usize) -> Self {
         Self { max_frame_bytes, unread: Bytes::new(), is_shared: false, large: None }
+    }
+
+    /// Returns the limit that held before.
+    pub fn limit_frames(&mut self, max_bytes: usize) -> usize {
+        std::mem::replace(&mut self.max_frame_bytes, max_bytes)
     }
 
     #[inline]
@@ -122,7 +128,7 @@ impl Input {
     }
 
     /// Reads once. Returns how many bytes came.
-    pub fn poll_fill(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<Result<usize, Closed>> {
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>, socket: &mut Transport) -> Poll<Result<usize, Closed>> {
         let count = if let Some(large) = &mut self.large {
             let count = ready!(socket.poll_read(cx, large.buffer.unfilled()))?;
             large.buffer.advance(count);
@@ -148,7 +154,12 @@ impl Input {
 
     /// Ready when the peer has gone, or has sent so much more that reading on to find out must stop. With
     /// `at_any_byte`, also when it has sent anything more.
-    pub fn poll_hangup(&mut self, cx: &mut Context<'_>, socket: &mut Socket, at_any_byte: bool) -> Poll<()> {
+    pub fn poll_hangup(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut Transport,
+        at_any_byte: bool,
+    ) -> Poll<()> {
         while self.unread.len() < if at_any_byte { 1 } else { SMALL_FRAME_BYTES } {
             if ready!(self.poll_fill(cx, socket)).is_err() {
                 return Poll::Ready(());

@@ -4,8 +4,10 @@
 //! and the next for it. A connection that cannot send stops reading.
 
 mod input;
+mod login;
 mod pipeline;
 mod seat;
+mod transport;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -16,14 +18,18 @@ use std::time::{Duration, Instant};
 
 use futures_lite::future;
 use input::Input;
+use login::Login;
 use pipeline::Pipeline;
 use seat::Seat;
-use shardlog_shards::{Outbound, Permit, ShardId, Socket, clock, task};
+use shardlog_shards::{Outbound, Permit, ShardId, clock, task};
 use shardlog_wire::frame::{PREFIX_BYTES, RequestHead};
 use shardlog_wire::{ApiKey, ErrorCode, Malformed};
+use transport::{Tls, Transport};
 
 use crate::api::{self, Context, fetch};
+use crate::config::one_line;
 use crate::plane::Resources;
+use crate::security::{Allowance, Identity, Pass};
 use crate::shard::{Link, Shard, weight};
 
 /// How much a connection reads and sends before the shard's others get a turn.
@@ -50,6 +56,12 @@ pub(crate) enum Closed {
     /// The only way to tell such a producer to refresh its metadata.
     #[error("a batch sent with acks=0 failed with {0}")]
     Unacknowledged(ErrorCode),
+    #[error("the TLS handshake failed: {0}")]
+    Handshake(String),
+    #[error("the login failed: {0}")]
+    Login(String),
+    #[error("its login has expired, and the client did not renew it")]
+    LoginExpired,
 }
 
 /// What goes with a connection when it changes shard.
@@ -59,18 +71,28 @@ pub(crate) struct Session {
     input: Input,
     fetches: fetch::Sessions,
     seat: Seat,
-    _descriptor: Permit,
+    /// Whether it has yet to be served by any shard.
+    is_new: bool,
+    identity: Identity,
+    login: Option<Login>,
+    /// Here while it is between shards.
+    tls: Option<Box<Tls>>,
+    _permits: (Permit, Pass),
 }
 
 impl Session {
-    pub fn new(peer: SocketAddr, listener: usize, descriptor: Permit, resources: &Resources) -> Self {
+    pub fn new(peer: SocketAddr, listener: usize, permits: (Permit, Pass), resources: &Resources) -> Self {
         Self {
             peer,
             listener,
             input: Input::new(resources.config.socket_request_max_bytes),
             fetches: fetch::Sessions::default(),
             seat: Seat::new(resources.connections_on.len()),
-            _descriptor: descriptor,
+            is_new: true,
+            identity: Identity::anonymous(peer.ip()),
+            login: None,
+            tls: None,
+            _permits: permits,
         }
     }
 }
@@ -90,10 +112,14 @@ pub(crate) fn serve(shard: &Rc<Shard>, stream: TcpStream, session: Session) {
                 shard.counters.borrow_mut().connections_moved += 1;
                 shard.peers.post(to, move |shard| serve(shard, stream, session));
             }
-            Err(why @ (Closed::Malformed(_) | Closed::Unacknowledged(_) | Closed::NoMemory(_))) => {
-                shard.complain(format_args!("closed the connection from {peer}: {why}"));
+            Err(why @ (Closed::ByPeer | Closed::Io(_) | Closed::Expired)) => {
+                tracing::debug!("the connection from {peer} ended: {why}")
             }
-            Err(why) => tracing::debug!("the connection from {peer} ended: {why}"),
+            Err(why) => {
+                let is_refused = matches!(why, Closed::Handshake(_) | Closed::Login(_));
+                shard.counters.borrow_mut().failed_logins += u64::from(is_refused);
+                shard.complain(format_args!("closed the connection from {peer}: {}", one_line(&why)));
+            }
         }
         shard.close_link(&link).await;
     });
@@ -103,11 +129,12 @@ async fn run(
     shard: &Rc<Shard>,
     link: &Link,
     stream: TcpStream,
-    session: Session,
+    mut session: Session,
 ) -> Result<(ShardId, TcpStream, Session), Closed> {
+    let allowance = Rc::<Allowance>::default();
     let mut connection = Connection {
-        socket: Socket::attach(stream)?,
-        cx: Context::new(shard.clone(), session.peer, session.listener),
+        transport: Transport::attach(stream, session.tls.take())?,
+        cx: Context::new(shard.clone(), session.listener, session.identity.clone(), allowance.clone()),
         pipeline: Pipeline::default(),
         out: Outbound::default(),
         this_turn: 0,
@@ -120,21 +147,25 @@ async fn run(
         Err(Closed::Expired)
     };
     let served = async {
+        if std::mem::take(&mut connection.session.is_new) {
+            Box::pin(connection.identify()).await?;
+        }
         let outcome = connection.serve().await;
         // What came before a bad frame, or before the peer stopped sending, still gets its answer.
-        if let Ok(_) | Err(Closed::ByPeer | Closed::Malformed(_)) = outcome {
+        if let Ok(_) | Err(Closed::ByPeer | Closed::Malformed(_) | Closed::LoginExpired) = outcome {
             connection.drain().await?;
         }
         outcome
     };
-    let to = future::or(served, expired).await?;
-    Ok((to, connection.socket.detach()?, connection.session))
+    let to = allowance.time(future::or(served, expired)).await?;
+    let (stream, tls) = connection.transport.detach()?;
+    Ok((to, stream, Session { tls, ..connection.session }))
 }
 
 struct Connection<'a> {
     shard: &'a Rc<Shard>,
     link: &'a Link,
-    socket: Socket,
+    transport: Transport,
     session: Session,
     cx: Context,
     pipeline: Pipeline,
@@ -151,14 +182,26 @@ impl Connection<'_> {
             while let Some(len) = self.session.input.whole_frame()? {
                 let unread = self.session.input.unread();
                 let (head, message) = RequestHead::parse(&unread[PREFIX_BYTES..len])?;
-                self.link.meter.identify(head.client_id, "User:ANONYMOUS", &self.cx.peer);
-                if head.api != ApiKey::Produce {
+                self.link.meter.identify(
+                    head.client_id,
+                    &self.session.identity.principal,
+                    &self.session.peer,
+                );
+                self.cx.allowance.identify(self.shard, &self.session.identity, head.client_id);
+                if head.api == ApiKey::SaslHandshake && self.session.login.is_some() {
+                    self.drain().await?;
+                    Box::pin(self.log_in()).await?;
+                } else if self.session.login.is_some_and(|login| login.has_expired(now_ms)) {
+                    return Err(Closed::LoginExpired);
+                } else if let Some(until) = self.cx.allowance.take_pause() {
+                    self.pause(until).await?;
+                } else if head.api != ApiKey::Produce {
                     self.drain().await?;
                     self.answer(len).await?;
                 } else if self.pipeline.has_room(self.link) && self.shard.admits_appends(self.link) {
                     let request = (head.response_head(), unread, message);
                     self.pipeline.submit(
-                        self.shard,
+                        &self.cx,
                         self.link,
                         request,
                         &mut self.session.seat.affinity,
@@ -171,17 +214,21 @@ impl Connection<'_> {
                 }
                 now_ms = shardlog_wire::now_ms();
             }
+            // Before the next frame is read, since a large one takes memory that others need.
+            if let Some(until) = self.cx.allowance.take_pause() {
+                self.pause(until).await?;
+            }
             let now = Instant::now();
             if let Some(to) = self.session.seat.next(self.shard, self.link, now) {
                 return Ok(to);
             }
-            self.receive(now).await?;
+            self.receive(self.idle_deadline(now)).await?;
         }
     }
 
     /// Waits for more bytes, sending replies as they become ready.
-    async fn receive(&mut self, now: Instant) -> Result<(), Closed> {
-        self.link.deadline.set(self.idle_deadline(now));
+    async fn receive(&mut self, deadline: Option<Instant>) -> Result<(), Closed> {
+        self.link.deadline.set(deadline);
         if let Some(len) = self.session.input.prepare(self.shard)? {
             // The wait for memory may be long, and must not hold up acknowledgements.
             self.drain().await?;
@@ -190,13 +237,13 @@ impl Connection<'_> {
         loop {
             self.flush().await?;
             self.take_turns().await;
-            let Self { link, socket, session, this_turn, .. } = self;
+            let Self { link, transport, session, this_turn, .. } = self;
             link.deadline.set(session.input.deadline().or(link.deadline.get()));
             let read = std::future::poll_fn(|cx| {
                 if link.progress.poll(cx).is_ready() {
                     return Poll::Ready(None);
                 }
-                let read = session.input.poll_fill(cx, socket).map(Some);
+                let read = session.input.poll_fill(cx, transport).map(Some);
                 if read.is_pending() {
                     *this_turn = 0;
                 }
@@ -232,7 +279,7 @@ impl Connection<'_> {
             let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
             extend();
             let _memory = self.afford_reply()?;
-            self.socket.send(&mut self.out, extend).await?;
+            self.transport.send(&mut self.out, extend).await?;
             self.shard.counters.borrow_mut().sent_bytes += len as u64;
             self.this_turn += len;
             self.link.charge(weight::transfer(len));
@@ -279,7 +326,7 @@ impl Connection<'_> {
 
     /// Answers the next frame, which is not a Produce request.
     async fn answer(&mut self, len: usize) -> Result<(), Closed> {
-        let Self { session, socket, cx, out, .. } = self;
+        let Self { session, transport, cx, out, .. } = self;
         let (began, frame) = (clock::now(), session.input.take(len));
         let (head, message) = RequestHead::parse(&frame[PREFIX_BYTES..])?;
         cx.begin(&head);
@@ -290,7 +337,7 @@ impl Connection<'_> {
         self.link.deadline.set(None);
         if head.api == ApiKey::Fetch {
             let hung_up = |task: &mut std::task::Context, at_any_byte| {
-                session.input.poll_hangup(task, socket, at_any_byte)
+                session.input.poll_hangup(task, transport, at_any_byte)
             };
             Box::pin(fetch::handle(
                 cx,
@@ -306,8 +353,20 @@ impl Connection<'_> {
         }
         self.link.meter.note_handled(head.api, began, &self.cx.handling);
         self.flush().await?;
+        self.take_turns_after_request().await;
+        Ok(())
+    }
+
+    async fn take_turns_after_request(&mut self) {
         self.this_turn += REQUEST_COST;
         self.take_turns().await;
+    }
+
+    /// Answers what is under way, and then waits out a quota's throttle time.
+    async fn pause(&mut self, until: Instant) -> Result<(), Closed> {
+        self.drain().await?;
+        self.link.deadline.set(None);
+        task::sleep_until(until).await;
         Ok(())
     }
 }

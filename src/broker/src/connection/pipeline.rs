@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use shardlog_cluster::PartitionId;
+use shardlog_cluster::access::{Measure, Operation};
 use shardlog_shards::Affinity;
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::produce::{
@@ -21,7 +22,8 @@ use uuid::Uuid;
 use super::Closed;
 use crate::api::Context;
 use crate::plane::View;
-use crate::shard::{Acks, Link, LocalRoute, Sender, Shard, weight};
+use crate::security::On;
+use crate::shard::{Acks, Link, LocalRoute, Sender, weight};
 use crate::transactions::{Claim, Joining};
 
 const MAX_REQUESTS: usize = 256;
@@ -33,6 +35,7 @@ struct Request {
     wants_reply: bool,
     topics: usize,
     partitions: usize,
+    throttle_time_ms: i32,
 }
 
 /// A topic as a request named it, and what that resolved to.
@@ -77,7 +80,7 @@ impl Pipeline {
     #[inline]
     pub fn submit(
         &mut self,
-        shard: &Rc<Shard>,
+        cx: &Context,
         link: &Link,
         (head, buffer, message): (ResponseHead, &Bytes, &[u8]),
         affinity: &mut Affinity<PartitionId>,
@@ -87,6 +90,7 @@ impl Pipeline {
             return Err(crate::api::unsupported(head));
         }
         self.decoded.decode(message, head.version)?;
+        let shard = &cx.shard;
         shard.counters.borrow_mut().requests += 1;
         link.charge(weight::PRODUCE_REQUEST);
         let mut crossed = false;
@@ -96,20 +100,21 @@ impl Pipeline {
         let sender = Sender::Client { knows_zstd: head.version >= FIRST_WITH_ZSTD, acks };
         let claim =
             request.transactional_id.clone().map(|id| claim(&message[id], head.version)).transpose()?;
+        let may_transact = claim
+            .as_ref()
+            .map_or(Ok(()), |claim| cx.rights.demand(Operation::Write, On::Transaction(&claim.id)));
         for topic in &request.topics {
             let target = resolve(
                 &mut self.last,
-                shard,
+                cx,
                 &view,
                 &message[topic.label.clone()],
                 head.version >= FIRST_WITH_TOPIC_IDS,
             );
             for partition in &request.partitions[topic.partitions.clone()] {
                 self.indexes.push_back(partition.index);
-                let place = target
-                    .route
-                    .as_ref()
-                    .map_err(|&code| code)
+                let place = may_transact
+                    .and(target.route.as_ref().map_err(|&code| code))
                     .and_then(|route| route.locate(partition.index));
                 match place {
                     Ok(_) | Err(ErrorCode::InvalidTopicException) if !(-1..=1).contains(&request.acks) => {
@@ -133,7 +138,15 @@ impl Pipeline {
         }
         shard.note_crossing(crossed);
         let (topics, partitions) = (request.topics.len(), request.partitions.len());
-        self.requests.push_back(Request { head, wants_reply: request.acks != 0, topics, partitions });
+        let work = weight::APPEND * partitions as u64 + weight::write(message.len() as u64);
+        let throttle_time_ms = cx.allowance.settle(shard, Some((Measure::Produced, message.len())), work);
+        self.requests.push_back(Request {
+            head,
+            wants_reply: request.acks != 0,
+            topics,
+            partitions,
+            throttle_time_ms,
+        });
         if topics + partitions > MAX_ENTRIES {
             self.decoded = ProduceRequest::default();
         }
@@ -154,7 +167,7 @@ impl Pipeline {
                     });
                     writer.topic(&target.label, outcomes)
                 });
-                writer.end();
+                writer.end(request.throttle_time_ms);
             } else if let Some(refusal) = outcomes.find_map(|(_, outcome)| outcome.err()) {
                 link.meter.note_produced();
                 return Err(Closed::Unacknowledged(refusal.code()));
@@ -178,7 +191,7 @@ fn claim(id: &[u8], version: i16) -> Result<Arc<Claim>, Malformed> {
 #[inline]
 fn resolve(
     last: &mut Option<(Rc<Target>, u64)>,
-    shard: &Shard,
+    cx: &Context,
     view: &View,
     label: &[u8],
     by_id: bool,
@@ -194,13 +207,15 @@ fn resolve(
             .and_then(|id| view.route_by_id(TopicId(id)))
             .ok_or(ErrorCode::UnknownTopicId)
     } else {
-        str::from_utf8(label).ok().and_then(|name| view.route(name)).ok_or(ErrorCode::UnknownTopicOrPartition)
+        let name = String::from_utf8_lossy(label);
+        view.route(&name).ok_or_else(|| cx.why_unknown(Operation::Write, &name))
     };
     let route = route.and_then(|route| {
+        cx.rights.demand_for_records(Operation::Write, &route.topic)?;
         if route.topic.is_internal() {
             Err(ErrorCode::InvalidTopicException)
         } else {
-            Ok(shard.local_route(route))
+            Ok(cx.shard.local_route(route))
         }
     });
     last.insert((Rc::new(Target { label: label.into(), by_id, route }), view.serial)).0.clone()

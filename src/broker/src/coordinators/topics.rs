@@ -20,6 +20,10 @@ impl Topics for View {
         Box::new(self.routes().map(|route| &route.topic.name))
     }
 
+    fn is_visible(&self, topic: &str, viewer: &str) -> bool {
+        self.shows(topic, viewer)
+    }
+
     fn version(&self) -> u64 {
         self.topics_version
     }

@@ -109,6 +109,7 @@ impl DataPlane {
         let cpus: Vec<_> =
             chosen.iter().copied().cycle().take(config.shard_count.unwrap_or(chosen.len())).collect();
         let resources = Arc::new(Resources::new(config, controller, &chosen, cpus.len())?);
+        crate::security::keep_renewing(resources.config.clone())?;
         relocation::settle(&resources.config.log_dirs).map_err(PlaneError::Relocation)?;
         let log_dirs = LogDirs::survey(resources.clone())?;
         let view = Arc::new(View::empty(&resources.config));
@@ -238,20 +239,25 @@ impl DataPlane {
         self.resources.file_pool.run(|| ()).await;
     }
 
-    /// Hands a new connection to the shard that has the fewest, or closes it if descriptors are short.
+    /// Hands a new connection to the shard that has the fewest, or closes it if a limit has been reached.
     pub fn adopt(&self, stream: TcpStream, listener: usize) {
         let resources = &self.resources;
         let Ok(peer) = stream.peer_addr() else { return };
-        let Some(permit) = resources.connections.try_take(1) else {
-            return self.shards.post(ShardId::new(0), move |shard| {
-                shard.complain(format_args!(
-                    "refused {peer}: too many connections for the limit on open files"
-                ));
-            });
+        let descriptor = resources.connections.try_take(1).ok_or("the limit on open files");
+        let permits = descriptor
+            .and_then(|it| Ok((it, resources.gate.admit(&self.view().config, listener, peer.ip())?)));
+        let permits = match permits {
+            Ok(permits) => permits,
+            Err(limit) => {
+                return self.shards.post(ShardId::new(0), move |shard| {
+                    shard.counters.borrow_mut().refused_connections += 1;
+                    shard.complain(format_args!("refused {peer}: too many connections for {limit}"));
+                });
+            }
         };
         let shard = resources.emptiest_shard();
         resources.connections_on[shard.index()].fetch_add(1, Ordering::Relaxed);
-        let session = Session::new(peer, listener, permit, resources);
+        let session = Session::new(peer, listener, permits, resources);
         self.shards.post(shard, move |shard| connection::serve(shard, stream, session));
     }
 

@@ -11,6 +11,7 @@ use shardlog_shards::{Budget, Pool, ShardId, direct, host};
 use super::pools::{COMMON, Pools};
 use super::{Lease, PlaneError, Relocations, Throttle};
 use crate::config::Config;
+use crate::security::{Buckets, Gate};
 
 /// Jobs that may hold a file, beyond those cached, until their shard takes it.
 const OPENING_FILES: usize = 32;
@@ -47,7 +48,11 @@ pub(crate) struct Resources {
     pub cleaner_pool: Pool,
     /// Looks up other brokers' addresses, and computes the handshakes and logins with them.
     pub name_pool: Pool,
+    /// The cryptography of handshakes and logins. However many come, connected clients go first.
+    pub login_pool: Pool,
 
+    pub gate: Gate,
+    pub buckets: Buckets,
     pub connections: Budget,
     pub connections_on: Box<[AtomicUsize]>,
     pub opening_files: Budget,
@@ -124,6 +129,9 @@ impl Resources {
             batch_pool: Pool::start("batches", 1, cpus, Urgency::Ordinary)?,
             cleaner_pool: Pool::start("cleaner", 1, cpus, Urgency::Background)?,
             name_pool: Pool::start("names", 1, cpus, Urgency::Ordinary)?,
+            login_pool: Pool::start("logins", shards.div_ceil(4), cpus, Urgency::Background)?,
+            gate: Gate::default(),
+            buckets: Buckets::new(config.security.quota_window),
             connections: Budget::new(shared - open_files - ranges),
             connections_on: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
             opening_files: Budget::new(OPENING_FILES),

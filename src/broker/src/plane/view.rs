@@ -86,7 +86,7 @@ impl Route {
 pub(crate) struct View {
     /// Tells it from every earlier one.
     pub serial: u64,
-    /// Changes when a topic comes, goes or grows.
+    /// Changes when a topic comes, goes or grows, and when ACLs change.
     pub topics_version: u64,
     pub image: Arc<Image>,
     /// `None` until this broker has registered.
@@ -141,7 +141,9 @@ impl View {
             self.route_by_id(route.topic.id)
                 .is_none_or(|old| old.topic.partitions.len() != route.topic.partitions.len())
         };
-        let differs = next.by_id.len() != self.by_id.len() || changed.iter().any(is_new);
+        let differs = next.by_id.len() != self.by_id.len()
+            || changed.iter().any(is_new)
+            || image.acls.fingerprint() != self.image.acls.fingerprint();
         next.topics_version = self.topics_version + u64::from(differs);
         (next, changed)
     }

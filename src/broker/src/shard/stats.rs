@@ -53,6 +53,15 @@ pub struct ShardStats {
     pub compactions: u64,
     pub recovery_scanned_bytes: u64,
     pub storage_errors: u64,
+    /// With SASL, renewals too.
+    pub logins: u64,
+    /// TLS handshakes too.
+    pub failed_logins: u64,
+    pub denials: u64,
+    /// By the limits on connections.
+    pub refused_connections: u64,
+    /// The pauses that quotas called for.
+    pub throttle_time: Duration,
 }
 
 impl Shard {

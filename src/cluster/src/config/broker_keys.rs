@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::Kind::{Boolean, Double, Int, List, Long, Password, Short, String};
 use super::key::{NEVER, NO_EFFECT};
+use super::security_keys::{BROKER_WIDE_KEYS, LISTENER_KEYS, is_security_key};
 use super::{InvalidConfig, Key, Rule, Settings, TOPIC_KEYS, check_topic_settings};
 
 #[derive(Clone, Copy, Debug)]
@@ -19,8 +20,9 @@ static ALL: LazyLock<BTreeMap<&str, BrokerKey>> = LazyLock::new(|| {
     let synonyms = TOPIC_KEYS.iter().flat_map(|topic| {
         topic.synonyms.iter().map(|synonym| dynamic(Key { name: synonym.name, ..topic.key }))
     });
+    let security = LISTENER_KEYS.iter().chain(BROKER_WIDE_KEYS).copied().map(fixed);
     let mut all = BTreeMap::new();
-    for entry in synonyms.chain(LISTED.iter().copied()) {
+    for entry in synonyms.chain(security).chain(LISTED.iter().copied()) {
         all.insert(entry.key.name, entry);
     }
     all
@@ -45,21 +47,6 @@ pub fn broker_keys() -> impl Iterator<Item = &'static BrokerKey> {
     ALL.values()
 }
 
-/// Whether a key restricts who may do what, so that ignoring it would leave a broker open.
-pub fn is_security_key(name: &str) -> bool {
-    const PREFIXES: [&str; 8] = [
-        "ssl.",
-        "sasl.",
-        "listener.name.",
-        "authorizer.",
-        "principal.",
-        "delegation.token.",
-        "super.users",
-        "allow.everyone.",
-    ];
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || name.ends_with(".policy.class.name")
-}
-
 /// Checks settings that are to apply to running brokers, over the `weaker` layers beneath them.
 ///
 /// As in Kafka, a key that is not known is accepted.
@@ -67,9 +54,11 @@ pub fn check_dynamic_broker_settings(settings: &Settings, weaker: &[&Settings]) 
     let is_fixed = |name: &&str| is_security_key(name) || broker_key(name).is_some_and(|key| !key.dynamic);
     let fixed: Vec<&str> = settings.keys().map(|name| name.as_str()).filter(is_fixed).collect();
     if !fixed.is_empty() {
+        let has_store = fixed.iter().any(|name| name.ends_with("store.location"));
         return Err(InvalidConfig(format!(
-            "Cannot update these configs dynamically: [{}]",
-            fixed.join(", ")
+            "Cannot update these configs dynamically: [{}]{}",
+            fixed.join(", "),
+            if has_store { ". Replace the file instead: brokers read it again by themselves." } else { "" }
         )));
     }
     for (name, text) in settings {
@@ -147,7 +136,6 @@ static LISTED: &[BrokerKey] = &[
     // Kafka's.
     fixed(Key::optional("advertised.listeners", List,
         "The addresses that clients are told to use, by listener name.")),
-    fixed(Key::new("authorizer.class.name", String, "", NO_EFFECT)),
     fixed(Key::new("auto.create.topics.enable", Boolean, "true",
         "Whether asking for a topic's metadata creates it.")),
     fixed(Key::new("auto.leader.rebalance.enable", Boolean, "true",
@@ -207,7 +195,7 @@ static LISTED: &[BrokerKey] = &[
         "How often partitions go back to their preferred leaders.").at_least(1)),
     fixed(Key::new("listener.security.protocol.map", String,
         "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT",
-        "The protocol of each listener name. Only PLAINTEXT is served.")),
+        "The protocol of each listener name.")),
     fixed(Key::new("listeners", List, "PLAINTEXT://127.0.0.1:9092",
         "The addresses to listen on, each as NAME://host:port.")),
     dynamic(Key::new("log.cleaner.backoff.ms", Long, "15000",
@@ -249,8 +237,12 @@ static LISTED: &[BrokerKey] = &[
     dynamic(Key::optional("log.roll.ms", Long,
         "The default for segment.ms.").at_least(1)),
     dynamic(Key::new("max.connection.creation.rate", Int, "2147483647", NO_EFFECT).at_least(0)),
-    dynamic(Key::new("max.connections", Int, "2147483647", NO_EFFECT).at_least(0)),
-    dynamic(Key::new("max.connections.per.ip", Int, "2147483647", NO_EFFECT).at_least(0)),
+    dynamic(Key::new("max.connections", Int, "2147483647",
+        "The most connections, apart from those to an inter-broker listener that is not the only one.").at_least(0)),
+    dynamic(Key::new("max.connections.per.ip", Int, "2147483647",
+        "The most connections from one address.").at_least(0)),
+    dynamic(Key::new("max.connections.per.ip.overrides", String, "",
+        "Other limits for some addresses, such as 10.0.0.1:500,10.0.0.2:0.").rule(Rule::AddressLimits)),
     fixed(Key::new("max.incremental.fetch.session.cache.slots", Int, "1000",
         "The most fetch sessions kept.").at_least(0)),
     fixed(Key::new("max.request.partition.size.limit", Int, "2000",

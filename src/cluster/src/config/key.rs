@@ -1,6 +1,8 @@
 //! One setting's definition, and the parsing and checking of its values.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 /// The default of a limit that is off.
 pub(super) const NEVER: &str = "9223372036854775807";
@@ -41,6 +43,8 @@ pub enum Rule {
     Replicas,
     /// Brokers' ids, each spelt the one way, so that subtracting one from a list finds it.
     Brokers,
+    /// `address:count` pairs.
+    AddressLimits,
 }
 
 /// The definition of a setting.
@@ -67,6 +71,15 @@ pub enum Value {
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     let text = text.trim();
     text.split(',').map(str::trim).filter(move |_| !text.is_empty())
+}
+
+/// Parses a value with the rule [`Rule::AddressLimits`].
+pub fn address_limits(text: &str) -> Option<BTreeMap<IpAddr, usize>> {
+    let limit = |item: &str| {
+        let (address, count) = item.rsplit_once(':')?;
+        Some((address.trim_matches(['[', ']']).parse().ok()?, count.trim().parse().ok()?))
+    };
+    split_list(text).map(limit).collect()
 }
 
 impl Key {
@@ -155,6 +168,9 @@ impl Rule {
                 .to_owned()),
             Rule::Brokers if !value.items().iter().all(|item| is_broker_id(item)) => {
                 Err("Value must be a list of broker ids, such as 2,3".to_owned())
+            }
+            Rule::AddressLimits if address_limits(&value.to_string()).is_none() => {
+                Err("Value must be a list of IP addresses with counts, such as 10.0.0.1:500".to_owned())
             }
             _ => Ok(()),
         }

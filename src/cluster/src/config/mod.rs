@@ -7,14 +7,16 @@ mod broker_keys;
 mod group_keys;
 mod key;
 mod resolved;
+mod security_keys;
 mod topic_keys;
 
 use std::collections::BTreeMap;
 
-pub use broker_keys::{BrokerKey, broker_key, broker_keys, check_dynamic_broker_settings, is_security_key};
+pub use broker_keys::{BrokerKey, broker_key, broker_keys, check_dynamic_broker_settings};
 pub use group_keys::{GROUP_KEYS, GroupKey, check_group_settings, check_group_timing, group_key};
-pub use key::{InvalidConfig, Key, Kind, Rule, Value, split_list};
+pub use key::{InvalidConfig, Key, Kind, Rule, Value, address_limits, split_list};
 pub use resolved::{ReplicaSet, TopicConfig, check_topic_settings};
+pub use security_keys::{LISTENER_KEYS, is_security_key};
 pub use topic_keys::{Synonym, TOPIC_KEYS, TopicKey, topic_key};
 
 /// The dynamic default that lists the brokers in maintenance.

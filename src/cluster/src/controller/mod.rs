@@ -4,6 +4,7 @@
 //! [`Plan`] of writes. It changes nothing itself: the writes come back as the store's events, and the reply
 //! is sent only after that.
 
+mod access;
 mod draft;
 mod elections;
 mod isr;
@@ -23,6 +24,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::ops::Range;
 
+pub use access::{AccessChange, MAX_ACLS_PER_REQUEST};
 pub use elections::Election;
 pub(crate) use log_ends::LogEnds;
 use placement::Placer;
@@ -35,6 +37,7 @@ use shardlog_wire::{BrokerId, ErrorCode};
 pub use topics::{Created, Growth, MAX_PARTITIONS_PER_REQUEST, NewTopic, check_topic_name};
 
 use crate::Settings;
+use crate::access::User;
 use crate::record::Key;
 use crate::store::Txn;
 use crate::view::View;
@@ -77,6 +80,8 @@ pub struct Policy {
     pub transactions_replication_factor: i32,
     /// The broker's static settings.
     pub settings: Settings,
+    /// Made while the cluster has no user.
+    pub first_user: Option<User>,
 }
 
 pub(crate) struct Controller<'a> {

@@ -78,6 +78,7 @@ impl Controller<'_> {
         self.notices.extend(tallies.recovered.notice(
             "lost all their in-sync replicas to unclean stops, and are now led by the one with the most records",
         ));
+        self.make_first_user();
         // Last, since this is what ends `restarted`.
         self.record_members(now.spare_absent);
     }

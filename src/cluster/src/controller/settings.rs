@@ -12,7 +12,7 @@ use crate::config::{
     self, Kind, broker_key, check_dynamic_broker_settings, check_group_settings, check_topic_settings,
     group_key, settings_bytes, split_list, topic_key,
 };
-use crate::record::{GroupKey, GroupRecord, Key, TopicRecord};
+use crate::record::{Digest, GroupRecord, Key, TopicRecord};
 use crate::{Image, Settings};
 
 /// The longest string in the older versions of the protocol.
@@ -189,7 +189,7 @@ impl Controller<'_> {
         if group.is_empty() {
             return Err(Refusal::new(InvalidRequest, "Default group resources are not allowed."));
         }
-        let (old, key) = (self.view.image.group_settings(group), Key::GroupSettings(GroupKey::of(group)));
+        let (old, key) = (self.view.image.group_settings(group), Key::GroupSettings(Digest::of(group)));
         let settings =
             alteration.applied_to(old.unwrap_or(&Settings::new()), |name| Some(*group_key(name)?.key))?;
         let settings = check_group_settings(&settings, &self.policy.settings)

@@ -10,9 +10,10 @@ use super::forwarding::{self, ITEMS_PER_REPORT};
 use super::producer_ids;
 use super::request::{Answer, Mode, Report, Request, timed_out};
 use super::shared::{Shared, until};
+use crate::access::{Acl, AclFilter};
 use crate::{
-    Alteration, Created, Election, Growth, Image, IsrProposal, LogEnd, Move, NewTopic, PartitionId, Refusal,
-    Standing,
+    AccessChange, Alteration, Created, Election, Growth, Image, IsrProposal, LogEnd, Move, NewTopic,
+    PartitionId, Refusal, Standing,
 };
 
 const BRIEF: Duration = Duration::from_secs(1);
@@ -66,6 +67,16 @@ impl ControllerHandle {
 
     pub async fn alter_settings(&self, alterations: Vec<Alteration>, mode: Mode) -> Vec<Result<(), Refusal>> {
         self.ask_about(alterations.len(), Request::AlterSettings { alterations, mode }, done).await
+    }
+
+    pub async fn alter_access(&self, changes: Vec<AccessChange>, mode: Mode) -> Vec<Result<(), Refusal>> {
+        self.ask_about(changes.len(), Request::AlterAccess { changes, mode }, done).await
+    }
+
+    /// The controller applies the filters, as this broker's image may lack the latest ACLs.
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Vec<Result<Vec<Acl>, Refusal>> {
+        let pick = |answer| if let Answer::DeletedAcls(outcomes) = answer { outcomes } else { Vec::new() };
+        self.ask_about(filters.len(), Request::DeleteAcls { filters }, pick).await
     }
 
     pub async fn elect_leaders(&self, kind: Election, which: Vec<PartitionId>) -> Vec<Result<(), Refusal>> {

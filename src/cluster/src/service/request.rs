@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, ErrorCode, TopicId};
 use tokio::sync::oneshot;
 
+use crate::access::{Acl, AclFilter};
 use crate::controller::{Controller, LogEnds};
 use crate::{
-    Alteration, Created, Election, Growth, IsrProposal, LogEnd, Move, NewTopic, PartitionId, Refusal,
-    Revision, Standing,
+    AccessChange, Alteration, Created, Election, Growth, IsrProposal, LogEnd, Move, NewTopic, PartitionId,
+    Refusal, Revision, Standing,
 };
 
 /// Whether a request is carried out, or only answered as if it had been.
@@ -32,6 +33,8 @@ pub(super) enum Request {
     Unregister { broker: BrokerId },
     ConfirmDeletions { broker: BrokerId, ids: Vec<TopicId> },
     ReserveProducerIds,
+    AlterAccess { changes: Vec<AccessChange>, mode: Mode },
+    DeleteAcls { filters: Vec<AclFilter> },
 }
 
 /// What replicas tell the controller, without waiting for it.
@@ -46,6 +49,7 @@ pub(super) enum Answer {
     Created(Vec<Result<Created, Refusal>>),
     Done(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
+    DeletedAcls(Vec<Result<Vec<Acl>, Refusal>>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +78,7 @@ impl Request {
         match self {
             Request::CreateTopics { mode, .. }
             | Request::GrowTopics { mode, .. }
+            | Request::AlterAccess { mode, .. }
             | Request::AlterSettings { mode, .. } => *mode,
             _ => Mode::Commit,
         }
@@ -89,6 +94,8 @@ impl Request {
         Answer::Done(match self {
             Request::CreateTopics { topics, .. } => return Answer::Created(controller.create_topics(topics)),
             Request::ReserveProducerIds => return Answer::ProducerIds(controller.reserve_producer_ids()),
+            Request::DeleteAcls { filters } => return Answer::DeletedAcls(controller.delete_acls(filters)),
+            Request::AlterAccess { changes, .. } => controller.alter_access(changes),
             Request::GrowTopics { growths, .. } => controller.grow_topics(growths),
             Request::DeleteTopics { ids } => controller.delete_topics(ids),
             Request::AlterSettings { alterations, .. } => controller.alter_settings(alterations),

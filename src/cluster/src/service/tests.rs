@@ -115,6 +115,7 @@ impl Cluster {
             default_replication_factor: 1,
             offsets_replication_factor: 3,
             transactions_replication_factor: 3,
+            first_user: None,
             settings: Settings::new(),
         };
         let mut service = ControllerService::open(store.clone(), policy, Options::default()).await.unwrap();

@@ -71,6 +71,7 @@ impl Office {
                 default_replication_factor: 1,
                 offsets_replication_factor: 3,
                 transactions_replication_factor: 3,
+                first_user: None,
                 settings: Settings::new(),
             },
             term,

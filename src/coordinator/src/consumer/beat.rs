@@ -29,6 +29,8 @@ pub struct Beat {
     pub topics: Option<BTreeSet<Name>>,
     /// Checked by the caller. An empty one ends the subscription to one.
     pub regex: Option<Name>,
+    /// Who asks, in the caller's own words, if not everybody may know of every topic.
+    pub viewer: Option<Name>,
     pub assignor: Option<Assignor>,
     pub owned: Option<BTreeSet<Partition>>,
 }
@@ -48,7 +50,7 @@ impl Beat {
     }
 
     pub(crate) fn check(&self, config: &Config) -> Result<(), ErrorCode> {
-        let optional = [&self.instance_id, &self.rack, &self.regex].into_iter().flatten();
+        let optional = [&self.instance_id, &self.rack, &self.regex, &self.viewer].into_iter().flatten();
         let mut texts =
             optional.chain([&self.member_id, &self.client_id]).chain(self.topics.iter().flatten());
         if texts.any(|text| text.len() > MAX_TEXT_BYTES) {
@@ -68,11 +70,17 @@ impl Beat {
 
     fn applied_to(&mut self, old: &Profile) -> Profile {
         let subscription = match (self.topics.take(), self.regex.take()) {
-            (None, None) => old.subscription.clone(),
-            (topics, regex) => Arc::new(Subscription {
-                topics: topics.unwrap_or_else(|| old.subscription.topics.clone()),
-                regex: regex.or(old.subscription.regex.clone()).filter(|regex| !regex.is_empty()),
-            }),
+            (None, None) if old.subscription.regex.is_none() || old.subscription.viewer == self.viewer => {
+                old.subscription.clone()
+            }
+            (topics, regex) => {
+                let regex = regex.or(old.subscription.regex.clone()).filter(|regex| !regex.is_empty());
+                Arc::new(Subscription {
+                    topics: topics.unwrap_or_else(|| old.subscription.topics.clone()),
+                    viewer: self.viewer.take().filter(|_| regex.is_some()),
+                    regex,
+                })
+            }
         };
         Profile {
             instance_id: self.instance_id.clone().or(old.instance_id.clone()),

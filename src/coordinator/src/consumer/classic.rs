@@ -61,7 +61,7 @@ impl ConsumerGroup {
                 client_id: stored.client_id,
                 client_host: stored.client_host,
                 rebalance_timeout: stored.rebalance_timeout,
-                subscription: Arc::new(Subscription { topics: said.topics, regex: None }),
+                subscription: Arc::new(Subscription { topics: said.topics, ..Subscription::default() }),
                 assignor: None,
                 classic: Some(Classic { session_timeout: stored.session_timeout, protocols }),
             };
@@ -162,7 +162,7 @@ impl ConsumerGroup {
             client_id: join.client_id,
             client_host: join.client_host,
             rebalance_timeout: join.rebalance_timeout,
-            subscription: Arc::new(Subscription { topics: said.topics, regex: None }),
+            subscription: Arc::new(Subscription { topics: said.topics, ..Subscription::default() }),
             assignor: None,
             classic: Some(Classic { session_timeout: join.session_timeout, protocols: join.protocols }),
         };

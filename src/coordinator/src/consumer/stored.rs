@@ -18,6 +18,8 @@ use crate::writes::Then;
 use crate::{Answer, Name, Protocol, RequestId};
 
 const VALUE_VERSION: i16 = 0;
+/// shardlog's own, in a member's profile. Kafka's readers skip it.
+const VIEWER_TAG: u64 = 10_000;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// One of a group's records. A write has them in this order, so tombstones take the members before the group.
@@ -126,7 +128,7 @@ impl ConsumerGroup {
     }
 
     fn value_of(&self, key: &Key) -> Option<Vec<u8>> {
-        let (mut out, mut tagged) = (VALUE_VERSION.to_be_bytes().to_vec(), None);
+        let (mut out, mut tagged, mut viewer) = (VALUE_VERSION.to_be_bytes().to_vec(), None, None);
         match key {
             Key::Classic => return None,
             Key::Epoch => {
@@ -138,6 +140,7 @@ impl ConsumerGroup {
                 let profile = &self.members.get(id)?.profile;
                 put_profile(&mut out, profile);
                 tagged = profile.classic.as_ref().map(classic_field);
+                viewer = profile.subscription.viewer.as_deref().map(str::as_bytes);
             }
             Key::Target(id) => {
                 put_partitions(&mut out, self.members.get(id)?.target.iter().map(|&it| (it, None)))
@@ -152,7 +155,7 @@ impl ConsumerGroup {
                 }
             }
         }
-        FLEXIBLE.tags(&mut out, &[(0, tagged.as_deref())]);
+        FLEXIBLE.tags(&mut out, &[(0, tagged.as_deref()), (VIEWER_TAG, viewer)]);
         Some(out)
     }
 
@@ -236,6 +239,7 @@ fn read_profile(value: &mut Reader) -> Result<Profile, Malformed> {
         subscription: Arc::new(Subscription {
             topics: value.each(|it| it.text().map(Name::from))?,
             regex: read_name(value)?.filter(|regex| !regex.is_empty()),
+            viewer: None,
         }),
         rebalance_timeout: read_millis(value)?,
         assignor: value.nullable_text()?.and_then(Assignor::named),
@@ -250,6 +254,8 @@ fn read_profile(value: &mut Reader) -> Result<Profile, Malformed> {
             };
             profile.classic =
                 Some(Classic { session_timeout: read_millis(&mut field)?, protocols: field.each(protocol)? });
+        } else if tag == VIEWER_TAG {
+            Arc::make_mut(&mut profile.subscription).viewer = str::from_utf8(field.rest).ok().map(Name::from);
         }
         Ok(())
     })?;

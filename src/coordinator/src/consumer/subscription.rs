@@ -30,6 +30,8 @@ impl Pattern {
 pub(super) struct Subscription {
     pub topics: BTreeSet<Name>,
     pub regex: Option<Name>,
+    /// Whose rights decide which topics the regex can match.
+    pub viewer: Option<Name>,
 }
 
 /// Topics that exist, each with its number of partitions, in order.
@@ -37,7 +39,7 @@ pub(super) type Resolved = Box<[(TopicId, i32)]>;
 
 impl Subscription {
     pub fn bytes(&self) -> usize {
-        self.topics.iter().chain(&self.regex).map(|name| 64 + name.len()).sum()
+        self.topics.iter().chain(&self.regex).chain(&self.viewer).map(|name| 64 + name.len()).sum()
     }
 
     pub fn matcher(&self) -> impl Fn(&str) -> bool {
@@ -50,7 +52,12 @@ impl Subscription {
             None => self.topics.iter().filter_map(|name| topics.find(name)).collect(),
             Some(_) => {
                 let covers = self.matcher();
-                topics.names().filter(|name| covers(name)).filter_map(|name| topics.find(name)).collect()
+                let is_visible = |name: &Name| {
+                    self.topics.contains(name)
+                        || self.viewer.as_ref().is_none_or(|it| topics.is_visible(name, it))
+                };
+                let names = topics.names().filter(|name| covers(name) && is_visible(name));
+                names.filter_map(|name| topics.find(name)).collect()
             }
         };
         found.into_iter().collect()

@@ -5,6 +5,7 @@ mod v0;
 
 use std::collections::HashSet;
 
+use shardlog_cluster::access::Operation;
 use shardlog_cluster::{Image, Refusal, check_topic_name};
 use shardlog_wire::messages::describe_configs_request::DescribeConfigsResource;
 use shardlog_wire::messages::describe_configs_response::{
@@ -13,12 +14,12 @@ use shardlog_wire::messages::describe_configs_response::{
 use shardlog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use shardlog_wire::{ErrorCode, StrBytes};
 
-use self::v0::FromV0;
 use super::Context;
 use super::config_entries::{
-    Entry, broker_entries, default_broker_entries, group_entries, named_broker, resource_type, topic_entries,
-    unsupported_type,
+    Entry, broker_entries, default_broker_entries, group_entries, guarded_by, named_broker, resource_type,
+    topic_entries, unsupported_type,
 };
+use super::older::WithOlder;
 use super::reply::{status, text};
 
 /// A resource may be asked for again, with other keys. But each answer is large, so not without limit.
@@ -28,8 +29,8 @@ const RESOURCES_PER_TURN: usize = 16;
 
 pub async fn handle(
     cx: &Context,
-    FromV0(request): FromV0<DescribeConfigsRequest>,
-) -> FromV0<DescribeConfigsResponse> {
+    WithOlder(request): WithOlder<DescribeConfigsRequest>,
+) -> WithOlder<DescribeConfigsResponse> {
     let image = cx.image();
     let (mut seen, mut repeats) = (HashSet::new(), 0);
     let mut results = Vec::new();
@@ -60,7 +61,7 @@ pub async fn handle(
             futures_lite::future::yield_now().await;
         }
     }
-    FromV0(DescribeConfigsResponse::default().with_results(results))
+    WithOlder(DescribeConfigsResponse::default().with_results(results))
 }
 
 fn entries<'a>(
@@ -69,6 +70,7 @@ fn entries<'a>(
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Entry<'a>>, Refusal> {
     let (name, me, layers) = (resource.resource_name.as_str(), cx.config.node_id, cx.config.layers(image));
+    cx.rights.require(Operation::DescribeConfigs, guarded_by(resource.resource_type, name))?;
     Ok(match resource.resource_type {
         resource_type::TOPIC => {
             check_topic_name(name)?;

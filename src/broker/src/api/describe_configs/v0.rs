@@ -6,11 +6,9 @@ use shardlog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use shardlog_wire::{Decodable, Encodable};
 
 use crate::api::config_entries::Source;
+use crate::api::older::WithOlder;
 
-/// A message in any version from 0 on.
-pub struct FromV0<T>(pub T);
-
-impl Decodable for FromV0<DescribeConfigsRequest> {
+impl Decodable for WithOlder<DescribeConfigsRequest> {
     fn decode<B: ByteBuf>(buf: &mut B, version: i16) -> anyhow::Result<Self> {
         if version > 0 {
             return DescribeConfigsRequest::decode(buf, version).map(Self);
@@ -20,7 +18,7 @@ impl Decodable for FromV0<DescribeConfigsRequest> {
     }
 }
 
-impl Encodable for FromV0<DescribeConfigsResponse> {
+impl Encodable for WithOlder<DescribeConfigsResponse> {
     fn encode<B: ByteBufMut>(&self, buf: &mut B, version: i16) -> anyhow::Result<()> {
         if version > 0 {
             return self.0.encode(buf, version);

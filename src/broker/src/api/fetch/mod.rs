@@ -21,6 +21,7 @@ use futures_util::future::{Either, join_all, select_all};
 use idle::Idle;
 pub(crate) use session::Sessions;
 use session::{Position, TopicKey};
+use shardlog_cluster::access::{Measure, Operation};
 use shardlog_cluster::{PartitionId, Revision};
 use shardlog_shards::{Affinity, Outbound, ShardId, clock, task};
 use shardlog_wire::fetch::{FIRST_WITH_RACKS, ResponseWriter};
@@ -30,7 +31,8 @@ use shardlog_wire::{BrokerId, ErrorCode, Malformed, guard};
 
 use super::Context;
 use crate::plane::{Route, View};
-use crate::shard::{Answer, Follower, Part, Query, Reader, Shard, Want};
+use crate::security::On;
+use crate::shard::{Answer, Follower, Part, Query, Reader, Shard, Want, weight};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -48,14 +50,17 @@ pub(crate) async fn handle(
         return Err(super::unsupported(head));
     }
     let request: FetchRequest = guard::decode(message, head.version)?;
+    let reader = reader(&cx.shard.view(), &request, head.version);
+    // A follower's word commits records, and it reads those that are not committed.
+    let claims_to_follow = matches!(reader, Reader::Follower(_));
+    let is_follower = claims_to_follow && cx.rights.demand(Operation::ClusterAction, On::Cluster).is_ok();
+    let quota_bytes =
+        if is_follower { usize::MAX } else { cx.allowance.admit_fetch(&cx.shard.resources.buckets).await };
     let now = Instant::now();
     let deadline = now + Duration::from_millis(request.max_wait_ms.max(0) as u64);
-    let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes);
+    let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes).min(quota_bytes);
     let min_bytes = (request.min_bytes.max(0) as u64).min(max_bytes.max(1) as u64);
     let read_committed = request.isolation_level == 1;
-    let reader = reader(&cx.shard.view(), &request, head.version);
-    let is_follower = matches!(reader, Reader::Follower(_));
-    // A follower's word commits records, and it reads those that are not committed.
     if is_follower && cx.listener_name() != cx.config.inter_broker_listener {
         return Err(Malformed::new(
             "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
@@ -73,7 +78,9 @@ pub(crate) async fn handle(
     let mut round = match sessions.begin(request, head.version, is_follower, &cx.shard.resources) {
         Ok(round) => round,
         Err(code) => {
-            ResponseWriter::begin(&mut out.bytes, head, Err(code), read_committed, 0).end(&mut out.bytes, 0);
+            let throttle_time_ms = throttle(cx, is_follower, &[]);
+            ResponseWriter::begin(&mut out.bytes, head, Err(code), read_committed, 0, throttle_time_ms)
+                .end(&mut out.bytes, 0);
             return Ok(());
         }
     };
@@ -81,8 +88,10 @@ pub(crate) async fn handle(
     let mut hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
     let mut is_news = true;
     let (queries, answers, mut parts) = loop {
-        let (queries, failed) =
-            route(&cx.shard.view(), round.partitions(), &reader, read_committed, max_bytes);
+        let view = cx.shard.view();
+        let resolve = |topic: &TopicKey| resolve(cx, &view, topic, (claims_to_follow, is_follower));
+        let (queries, failed) = route(resolve, round.partitions(), &reader, read_committed, max_bytes);
+        drop(view);
         let min_bytes = if failed.is_empty() && !queries.is_empty() { min_bytes } else { 0 };
         let answers =
             gather(cx, &queries, std::mem::take(&mut empty), min_bytes, deadline, &mut is_news, &mut hung_up)
@@ -107,9 +116,19 @@ pub(crate) async fn handle(
         parts.extend(answer);
     }
     parts.sort_unstable_by_key(|part| part.slot);
-    reply::write(cx, out, head, &mut round, parts, max_bytes, read_committed);
+    reply::fit(&mut parts, max_bytes);
+    let throttle_time_ms = throttle(cx, is_follower, &parts);
+    reply::write(cx, out, head, &mut round, parts, read_committed, throttle_time_ms);
     sessions.idle = idle;
     Ok(())
+}
+
+fn throttle(cx: &Context, is_follower: bool, parts: &[Part]) -> i32 {
+    if is_follower {
+        return cx.allowance.waive();
+    }
+    let bytes = (Measure::Fetched, parts.iter().map(Part::len).sum());
+    cx.allowance.settle(&cx.shard, Some(bytes), weight::READ * parts.len() as u64)
 }
 
 fn reader(view: &View, request: &FetchRequest, version: i16) -> Reader {
@@ -129,8 +148,8 @@ fn reader(view: &View, request: &FetchRequest, version: i16) -> Reader {
 }
 
 /// What to ask of each shard, and the parts that have failed already.
-fn route<'a>(
-    view: &View,
+fn route<'a, 'v>(
+    resolve: impl Fn(&TopicKey) -> Result<&'v Arc<Route>, ErrorCode>,
     partitions: impl Iterator<Item = (&'a (TopicKey, i32), &'a Position)>,
     reader: &Reader,
     read_committed: bool,
@@ -139,9 +158,8 @@ fn route<'a>(
     let (mut queries, mut failed) = (BTreeMap::new(), Vec::new());
     let mut last: Option<(&TopicKey, Result<&Arc<Route>, ErrorCode>)> = None;
     for (slot, ((topic, index), position)) in partitions.enumerate() {
-        let (_, route) = *last.insert(
-            last.filter(|(known, _)| *known == topic).unwrap_or_else(|| (topic, resolve(view, topic))),
-        );
+        let (_, route) = *last
+            .insert(last.filter(|(known, _)| *known == topic).unwrap_or_else(|| (topic, resolve(topic))));
         match route.and_then(|route| route.locate(*index)) {
             Ok((id, owner)) => {
                 let Position { offset, max_bytes: limit, current_epoch, last_epoch, log_start, told } =
@@ -172,11 +190,24 @@ fn route<'a>(
     (queries, failed)
 }
 
-fn resolve<'a>(view: &'a View, topic: &TopicKey) -> Result<&'a Arc<Route>, ErrorCode> {
-    match topic {
-        TopicKey::Name(name) => view.route(name).ok_or(ErrorCode::UnknownTopicOrPartition),
-        TopicKey::Id(id) => view.route_by_id(*id).ok_or(ErrorCode::UnknownTopicId),
+fn resolve<'a>(
+    cx: &Context,
+    view: &'a View,
+    topic: &TopicKey,
+    (claims_to_follow, is_follower): (bool, bool),
+) -> Result<&'a Arc<Route>, ErrorCode> {
+    if claims_to_follow && !is_follower {
+        return Err(ErrorCode::TopicAuthorizationFailed);
     }
+    let route = topic.find(view).ok_or_else(|| match topic {
+        TopicKey::Name(_) if is_follower => ErrorCode::UnknownTopicOrPartition,
+        TopicKey::Name(name) => cx.why_unknown(Operation::Read, name),
+        TopicKey::Id(_) => ErrorCode::UnknownTopicId,
+    })?;
+    if !is_follower {
+        cx.rights.demand_for_records(Operation::Read, &route.topic)?;
+    }
+    Ok(route)
 }
 
 /// Each shard's parts, once they come to `min_bytes` together or the wait is over. `is_news` holds until

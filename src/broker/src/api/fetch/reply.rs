@@ -18,10 +18,9 @@ pub(super) fn write(
     head: ResponseHead,
     round: &mut Round,
     mut parts: Vec<Part>,
-    max_bytes: usize,
     read_committed: bool,
+    throttle_time_ms: i32,
 ) {
-    fit(&mut parts, max_bytes);
     for part in parts.iter().filter(|part| part.is_throttled) {
         cx.shard.resources.leader_throttle.charge(part.len());
     }
@@ -37,6 +36,7 @@ pub(super) fn write(
         Ok(round.session_id()),
         read_committed,
         topic_sizes.len(),
+        throttle_time_ms,
     );
     let (mut parts, mut apart) = (parts.into_iter(), 0);
     for size in topic_sizes {
@@ -82,7 +82,7 @@ fn account(cx: &Context, round: &Round, parts: &[Part]) {
             cx.shard.ledger.borrow_mut().requests.record_error(api, code);
         } else if api == Api::FETCH
             && part.len() > 0
-            && let Ok(route) = super::resolve(&cx.shard.view(), &round.key(part.slot).0)
+            && let Some(route) = round.key(part.slot).0.find(&cx.shard.view())
         {
             let (consumed_records, consumed_bytes) = (part.record_count, part.len() as u64);
             cx.shard.note_flow(route.topic.id, Flow { consumed_records, consumed_bytes, ..Flow::default() });
@@ -101,7 +101,7 @@ fn redirect(cx: &Context, (topic, index): &(TopicKey, i32), code: ErrorCode) -> 
 
 /// Cuts the parts to `max_bytes` in all. The first with records keeps its first batch whatever its
 /// size; of the others, none is left with less than a batch.
-fn fit(parts: &mut [Part], max_bytes: usize) {
+pub(super) fn fit(parts: &mut [Part], max_bytes: usize) {
     let (mut room, mut is_first) = (max_bytes, true);
     for part in parts.iter_mut().filter(|part| part.len() > 0) {
         let len =

@@ -13,7 +13,7 @@ use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::idle::Idle;
-use crate::plane::{MAX_NAME_BYTES, Resources, significant};
+use crate::plane::{MAX_NAME_BYTES, Resources, Route, View, significant};
 use crate::shard::Part;
 
 const NO_SESSION: i32 = 0;
@@ -25,6 +25,15 @@ const FINAL_EPOCH: i32 = -1;
 pub(super) enum TopicKey {
     Name(Arc<str>),
     Id(TopicId),
+}
+
+impl TopicKey {
+    pub fn find<'a>(&self, view: &'a View) -> Option<&'a Arc<Route>> {
+        match self {
+            Self::Name(name) => view.route(name),
+            Self::Id(id) => view.route_by_id(*id),
+        }
+    }
 }
 
 impl Hash for TopicKey {

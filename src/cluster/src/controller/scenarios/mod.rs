@@ -45,6 +45,7 @@ impl Cluster {
             default_replication_factor: 1,
             offsets_replication_factor: 3,
             transactions_replication_factor: 3,
+            first_user: None,
             settings: Settings::new(),
         };
         let mut cluster = Cluster {
