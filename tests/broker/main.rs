@@ -33,6 +33,7 @@ mod produce;
 mod recovery;
 mod resource_limits;
 mod retention;
+mod security;
 mod segments;
 mod shards;
 mod shortages;

@@ -54,7 +54,7 @@ fn an_untidy_file_is_read_and_overrides_beat_it_and_idle_keys_get_one_warning() 
 fn a_bad_setting_is_named_and_nothing_is_created() {
     for (key, value, remedy) in [
         ("log.retention.hours", "a\nweek", "Not a number"),
-        ("listeners", "SSL://127.0.0.1:0", "use PLAINTEXT"),
+        ("ssl.provider", "BC", "cannot honour"),
         ("sasl.enabled.mechanisms", "PLAIN", "remove it"),
         ("controller.quorum.voters", "1@a:1,2@b:1", "remove it"),
     ] {

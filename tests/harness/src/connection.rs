@@ -16,6 +16,8 @@ use crate::{PATIENCE, text};
 /// A connection to any Kafka broker. The shorthands for common requests are in a second `impl` block.
 pub struct Connection {
     stream: TcpStream,
+    tls: Option<rustls::ClientConnection>,
+    client_id: String,
     last_correlation_id: i32,
     advertised: BTreeMap<i16, RangeInclusive<i16>>,
 }
@@ -35,15 +37,28 @@ impl Connection {
     /// Connects, and asks for the broker's versions.
     #[track_caller]
     pub fn open(address: &str) -> Self {
+        Self::try_open(address, None).expect("the broker closed the connection")
+    }
+
+    /// The same, with TLS if given. `None` if the broker hangs up, or either side refuses the other's certificate.
+    #[track_caller]
+    pub fn try_open(address: &str, tls: Option<rustls::ClientConnection>) -> Option<Self> {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
-        let mut connection = Self { stream, last_correlation_id: 0, advertised: BTreeMap::new() };
-        let apis = connection.call_at(0, &ApiVersionsRequest::default()).api_keys;
+        let (client_id, advertised) = (Self::CLIENT_ID.into(), BTreeMap::new());
+        let mut connection = Self { stream, tls, client_id, last_correlation_id: 0, advertised };
+        let pending = connection.send_at(0, &ApiVersionsRequest::default());
+        let apis = connection.try_receive(pending)?.api_keys;
         connection.advertised =
             apis.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect();
-        connection
+        Some(connection)
+    }
+
+    /// For the requests from now on.
+    pub fn with_client_id(self, id: &str) -> Self {
+        Self { client_id: id.into(), ..self }
     }
 
     /// The versions that the broker advertises, by API key.
@@ -96,7 +111,7 @@ impl Connection {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.last_correlation_id)
-            .with_client_id(Some(text(Self::CLIENT_ID)));
+            .with_client_id(Some(text(&self.client_id)));
         let mut frame = vec![0; 4];
         header.encode(&mut frame, R::header_version(version)).unwrap();
         request.encode(&mut frame, version).unwrap();
@@ -108,7 +123,11 @@ impl Connection {
     /// Writes raw bytes. If the broker has hung up, the next read tells.
     #[track_caller]
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        if let Err(error) = self.stream.write_all(bytes) {
+        let written = match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.stream).write_all(bytes),
+            None => self.stream.write_all(bytes),
+        };
+        if let Err(error) = written {
             assert!(is_hang_up(error.kind()), "cannot write to the broker: {error}");
         }
     }
@@ -147,7 +166,11 @@ impl Connection {
     #[track_caller]
     fn read(&mut self, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        match self.stream.read_exact(&mut bytes) {
+        let read = match &mut self.tls {
+            Some(tls) => rustls::Stream::new(tls, &mut self.stream).read_exact(&mut bytes),
+            None => self.stream.read_exact(&mut bytes),
+        };
+        match read {
             Ok(()) => Some(bytes),
             Err(error) if is_hang_up(error.kind()) => None,
             Err(error) => panic!("no reply from the broker: {error}"),
@@ -184,4 +207,6 @@ impl Connection {
 
 fn is_hang_up(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+        // How rustls reports an alert.
+        || kind == ErrorKind::InvalidData
 }

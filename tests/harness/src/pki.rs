@@ -48,6 +48,26 @@ impl Authority {
         self.path("ca.crt")
     }
 
+    /// A client's session that trusts this authority alone, and shows `identity` if asked.
+    pub fn session(&self, identity: Option<&Identity>) -> rustls::ClientConnection {
+        use rustls::pki_types::pem::PemObject;
+        use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(self.truststore()).unwrap()).unwrap();
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+        let config =
+            rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.unwrap().with_root_certificates(roots);
+        let config = match identity {
+            Some(Identity { keystore, .. }) => {
+                let chain = vec![CertificateDer::from_pem_file(keystore).unwrap()];
+                config.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(keystore).unwrap()).unwrap()
+            }
+            None => config.with_no_client_auth(),
+        };
+        rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap()
+    }
+
     /// A place for a file of the test's own.
     pub fn path(&self, name: &str) -> String {
         self.dir.path().join(name).display().to_string()

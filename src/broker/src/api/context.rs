@@ -62,6 +62,12 @@ impl Context {
         format!("/{}", self.rights.identity.address)
     }
 
+    /// Whether what only brokers may ask is served here. Without an authorizer, the listener alone tells them from
+    /// clients. With one any will do, so that a running cluster can change its inter-broker listener.
+    pub fn serves_brokers(&self) -> bool {
+        self.config.security.authorizer.is_some() || self.listener_name() == self.config.inter_broker_listener
+    }
+
     pub fn listener_name(&self) -> &str {
         &self.config.listeners[self.listener].name
     }

@@ -11,7 +11,7 @@ use crate::security::On;
 pub async fn handle(cx: &Context, request: EnvelopeRequest) -> EnvelopeResponse {
     let is_broker = cx.rights.demand(Operation::ClusterAction, On::Cluster).is_ok();
     let outcome = match request.request_principal {
-        Some(principal) if is_broker && cx.listener_name() == cx.config.inter_broker_listener => {
+        Some(principal) if is_broker && cx.serves_brokers() => {
             cx.controller.open_envelope(&principal, &request.request_data).await
         }
         _ => Err(ErrorCode::ClusterAuthorizationFailed),

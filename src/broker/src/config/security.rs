@@ -151,7 +151,7 @@ fn check_keys(source: &Source, listeners: &[Listener]) -> Result<BTreeSet<String
         let is_used = match broker_key(key).filter(|_| own.is_none() || may_be_own) {
             Some(known) => {
                 known.key.parse(text)?;
-                match key {
+                let is_used = match key {
                     "ssl.client.auth" if own.is_none() => any(|protocol| protocol == Protocol::Ssl),
                     "super.users" | "allow.everyone.if.no.acl.found" => {
                         source.is_set("authorizer.class.name")
@@ -160,7 +160,13 @@ fn check_keys(source: &Source, listeners: &[Listener]) -> Result<BTreeSet<String
                     _ if key.starts_with("ssl.") => has(Protocol::has_tls),
                     _ if key.starts_with("sasl.") => has(Protocol::has_sasl),
                     _ => true,
+                };
+                if !is_used && !text.is_empty() && !any(|protocol| protocol != Protocol::Plaintext) {
+                    return refuse(
+                        "would protect nothing, as every listener is PLAINTEXT; add a secure one, or remove it",
+                    );
                 }
+                is_used
             }
             None if text.is_empty() || of_controller.iter().any(|it| name.starts_with(&prefix_of(it))) => {
                 false

@@ -88,6 +88,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("listener.name.plaintext.super.users=User:a", "is a security setting"),
         ("listener.name.outer.ssl.client.auth=required", "is for none of listeners"),
         ("listener.name.plaintext.ssl.client.auth=always", "none, requested, required"),
+        ("ssl.client.auth=required", "would protect nothing"),
         ("sasl.scram.first.user=a", "set both"),
         ("max.connections.per.ip.overrides=host:1", "a list of IP addresses"),
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect to a wildcard address"),

@@ -112,5 +112,8 @@ fn the_most_specific_quota_comes_first() {
 #[test]
 fn the_keys_in_the_store_never_change() {
     let entity = Entity { user: Some(Whom::Default), client: Some(Whom::Named("app".into())) };
-    assert_eq!([acl(Allow, Read, Literal, "a").key().0, entity.key().0], [0, 0]);
+    assert_eq!(
+        [acl(Allow, Read, Literal, "a").key().0, entity.key().0],
+        [0x8aae2e82ea546e31e53b3913a0e6373a, 0x463f45e73e05dd91fe9b2f03d5b7727e]
+    );
 }

@@ -61,7 +61,7 @@ pub(crate) async fn handle(
     let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes).min(quota_bytes);
     let min_bytes = (request.min_bytes.max(0) as u64).min(max_bytes.max(1) as u64);
     let read_committed = request.isolation_level == 1;
-    if is_follower && cx.listener_name() != cx.config.inter_broker_listener {
+    if is_follower && !cx.serves_brokers() {
         return Err(Malformed::new(
             "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
         ));
