@@ -8,7 +8,7 @@ use shardlog_harness::drivers::Client;
 use crate::{consumer_protocol, transactions};
 
 /// Runs a class of `org.apache.kafka.tools`. `args` is split at spaces.
-fn try_tool(class: &str, args: &str, input: &str) -> Finished {
+pub fn try_tool(class: &str, args: &str, input: &str) -> Finished {
     run(
         shardlog_kafka::tool(&format!("org.apache.kafka.tools.{class}")).unwrap().args(args.split(' ')),
         input,
@@ -22,7 +22,7 @@ fn tool(broker: &Broker, class: &str, args: &str) -> String {
 
 /// Requires a line that holds these words in a row, however they are padded.
 #[track_caller]
-fn assert_row(output: &str, row: &str) {
+pub fn assert_row(output: &str, row: &str) {
     let squeezed = |line: &str| format!(" {} ", line.split_whitespace().collect::<Vec<_>>().join(" "));
     assert!(output.lines().any(|line| squeezed(line).contains(&squeezed(row))), "no {row:?} in:\n{output}");
 }

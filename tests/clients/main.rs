@@ -11,4 +11,5 @@ mod offsets_topic;
 mod own_client;
 mod package;
 mod round_trips;
+mod security;
 mod transactions;
