@@ -27,6 +27,7 @@ fn the_file_of_a_running_broker_is_valid() {
 fn what_would_stop_a_start_is_an_error() {
     for (file, complaint) in [
         ("log.retention.hours=soon", "log.retention.hours"),
+        ("listeners=SSL://:1\nssl.keystore.location=absent.pem", "absent.pem"),
         ("shard.cpus=1023", "shard.cpus names CPU 1023"),
         ("shard.count=2\nshard.reserved=quotes:2", "shard.reserved names shard 2"),
         ("listeners=PLAINTEXT://:9644", "listener PLAINTEXT and http.listener both use port 9644"),
@@ -44,13 +45,13 @@ fn what_would_stop_a_start_is_an_error() {
 
 #[test]
 fn ignored_keys_are_named_with_what_was_meant() {
-    let file =
-        "log.retension.hours=1\nmaintenance.brokers=1\nnum.io.threads=4\nretention.ms=5\nx\\u001b=secret";
+    let file = "log.retension.hours=1\nmaintenance.brokers=1\nnum.io.threads=4\nretention.ms=5\nsuper.users=User:a\nx\\u001b=secret";
     let expected = "\
 warning: log.retension.hours is not a broker key, and is ignored; did you mean log.retention.hours?
 warning: maintenance.brokers has no effect in a file; use `shardlog cluster maintenance`
 warning: num.io.threads has no effect in shardlog; it can be removed
 warning: retention.ms is not a broker key, and is ignored; did you mean log.retention.ms?
+warning: super.users has no effect, since no listener or authorizer that is set up here uses it
 warning: x\\u{1b} is not a key of shardlog's, and is ignored
 a.properties is valid.
 ";

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use shardlog_cluster::config::{MAINTENANCE_KEY, TOPIC_KEYS, broker_key, broker_keys};
+use shardlog_cluster::config::{MAINTENANCE_KEY, TOPIC_KEYS, broker_key, broker_keys, is_security_key};
 
 use crate::config::{Address, Config, one_line};
 use crate::listen;
@@ -74,6 +74,8 @@ fn why_ignored(name: &str) -> String {
     let shown = name.escape_debug();
     if name == MAINTENANCE_KEY {
         return format!("{shown} has no effect in a file; use `shardlog cluster maintenance`");
+    } else if is_security_key(name) {
+        return format!("{shown} has no effect, since no listener or authorizer that is set up here uses it");
     } else if broker_key(name).is_some() {
         return format!("{shown} has no effect in shardlog; it can be removed");
     }
