@@ -76,12 +76,17 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
                     continue;
                 }
                 let was_stopping = shared.status.borrow().image.brokers.get(&id).is_none_or(|it| it.stopping);
-                match leases.revoke(lease).await {
-                    Ok(true) if !was_stopping => {
-                        return tracing::warn!("evicted broker {id}: its process is gone");
+                let leases = leases.clone();
+                // A task of its own, since this one is aborted once the lease is seen to be gone, which may be sooner.
+                let eviction = tokio::spawn(async move {
+                    let revoked = leases.revoke(lease).await;
+                    if matches!(revoked, Ok(true)) && !was_stopping {
+                        tracing::warn!("evicted broker {id}: its process is gone");
                     }
-                    Ok(_) => return,
-                    Err(_) => {}
+                    revoked.is_ok()
+                });
+                if eviction.await.unwrap_or(false) {
+                    return;
                 }
             }
             Err(error) if pause == LONGEST_PAUSE && !std::mem::replace(&mut has_told, true) => {
