@@ -27,6 +27,7 @@ mod monitoring;
 mod moves;
 mod own_cli;
 mod own_client;
+mod own_security;
 mod pipelining;
 mod placement;
 mod produce;

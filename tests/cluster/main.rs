@@ -24,6 +24,7 @@ mod monitoring;
 mod operations;
 mod own_client;
 mod routing;
+mod security;
 mod shard_moves;
 mod store;
 mod transactions;
