@@ -17,7 +17,15 @@ pub const LATENCY: &str =
 pub fn command(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Command {
     let mut command = pinned_command(&setup.shardlog, &setup.placement.load);
     command.arg("bench").args(workload.split_whitespace()).args(["--json", "--quiet", "--topic", topic]);
-    command.args(["--bootstrap-server", &server.address, "--broker-pid", &server.meter.pid.to_string()]);
+    command.args([
+        "--bootstrap-server",
+        &server.load_address(),
+        "--broker-pid",
+        &server.meter.pid.to_string(),
+    ]);
+    if let Some(secured) = &server.secured {
+        command.arg("--command-config").arg(&secured.client_file);
+    }
     if let Some(dir) = &setup.options.save_runs {
         let (broker, cores) = (server.name.split(' ').next().unwrap_or_default(), setup.placement.cores);
         let file = format!("{topic}-{broker}-{cores:?}.json").to_lowercase();

@@ -22,6 +22,7 @@ mod partitions;
 mod producers;
 mod replicated;
 mod sample;
+mod security;
 mod server;
 mod shards;
 mod sustained;
@@ -162,6 +163,8 @@ enum Measurement {
     Partitions,
     /// shardlog's moves between shards, its balancer, and what grows with the number of shards
     Shards,
+    /// TLS beside Kafka's; shardlog under 10,000 ACLs, a burst of logins, and quotas
+    Security,
 }
 
 impl Measurement {
@@ -262,10 +265,12 @@ fn run(options: &Options) -> Result<()> {
             (setup.wants(Measurement::Shards), shards::measure_balancing),
             (setup.wants(Measurement::Shards), shards::measure_scale),
             (setup.wants(Measurement::TwoShards), two_shards::measure),
+            (setup.wants(Measurement::Security), security::quotas::measure),
         ],
     )?;
-    for placement in placements {
+    for (index, placement) in placements.into_iter().enumerate() {
         let setup = Setup { options, shardlog: shardlog.clone(), placement };
+        let wants_security = index == 0 && setup.wants(Measurement::Security);
         take(
             &setup,
             &[
@@ -280,6 +285,9 @@ fn run(options: &Options) -> Result<()> {
                 (setup.wants(Measurement::Console), console::measure),
                 (setup.wants(Measurement::Replicated), replicated::measure),
                 (setup.wants(Measurement::Openmessaging), openmessaging::measure),
+                (wants_security, security::tls::measure),
+                (wants_security, security::acls::measure),
+                (wants_security, security::logins::measure),
             ],
         )?;
     }

@@ -56,7 +56,16 @@ pub struct Server {
     pub launched: Instant,
     pub meter: Meter,
     pub data_dir: PathBuf,
+    pub secured: Option<Secured>,
     kind: Kind,
+}
+
+/// A second listener, which the load uses. All else stays with the first.
+pub struct Secured {
+    pub protocol: &'static str,
+    pub port: Port,
+    /// The load's `--command-config`.
+    pub client_file: PathBuf,
 }
 
 enum Kind {
@@ -102,10 +111,15 @@ impl Kind {
 impl Server {
     /// `settings` are `key=value`.
     pub fn shardlog(setup: &Setup, settings: &[&str]) -> Result<Server> {
+        Server::shardlog_listening(setup, settings, None)
+    }
+
+    fn shardlog_listening(setup: &Setup, settings: &[&str], listener: Option<&str>) -> Result<Server> {
+        let more = listener.map(|listener| format!(",{listener}")).unwrap_or_default();
         let (dir, [port, http]) = (TempDir::with_prefix("shardlog-")?, [Port::reserve()?, Port::reserve()?]);
         let (address, data_dir) = (port.to_string(), dir.path().join("data"));
         let mut all = vec![
-            format!("listeners=PLAINTEXT://{port}"),
+            format!("listeners=PLAINTEXT://{port}{more}"),
             format!("http.listener={http}"),
             format!("log.dirs={}", data_dir.display()),
         ];
@@ -118,18 +132,41 @@ impl Server {
 
     /// shardlog for column 0 and Kafka for column 1, to be frozen between its turns.
     pub fn of_column(setup: &Setup, column: usize, settings: &[(&str, &str)]) -> Result<Server> {
-        if column == 0 {
+        Server::of_column_secured(setup, column, settings, None)
+    }
+
+    pub fn of_column_secured(
+        setup: &Setup,
+        column: usize,
+        settings: &[(&str, &str)],
+        secured: Option<Secured>,
+    ) -> Result<Server> {
+        let listener = secured.as_ref().map(|it| format!("{}://{}", it.protocol, it.port));
+        let server = if column == 0 {
             let settings: Vec<_> = settings.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            return Server::shardlog(setup, &settings.iter().map(String::as_str).collect::<Vec<_>>());
-        }
-        // Or it would wake from another's long turn to find itself fenced.
-        let patient = [("broker.session.timeout.ms", "36000000")];
-        Ok(Server::kafka_cluster(setup, 1, &[&patient, settings].concat())?.remove(0))
+            let settings: Vec<_> = settings.iter().map(String::as_str).collect();
+            Server::shardlog_listening(setup, &settings, listener.as_deref())?
+        } else {
+            // Or it would wake from another's long turn to find itself fenced.
+            let patient = [("broker.session.timeout.ms", "36000000")];
+            Server::kafka_listening(setup, 1, &[&patient, settings].concat(), listener.as_deref())?.remove(0)
+        };
+        Ok(Server { secured, ..server })
     }
 
     /// Nodes 1 to `size`.
     pub fn kafka_cluster(setup: &Setup, size: usize, settings: &[(&str, &str)]) -> Result<Vec<Server>> {
+        Server::kafka_listening(setup, size, settings, None)
+    }
+
+    fn kafka_listening(
+        setup: &Setup,
+        size: usize,
+        settings: &[(&str, &str)],
+        listener: Option<&str>,
+    ) -> Result<Vec<Server>> {
         let builder = Kafka::builder().jvm(Jvm::Production).cpus(&setup.placement.broker);
+        let builder = listener.into_iter().fold(builder, |builder, listener| builder.listener(listener));
         let builder = kafka_tuning(setup)
             .into_iter()
             .fold(builder, |builder, (key, value)| builder.property(key, value));
@@ -146,7 +183,11 @@ impl Server {
 
     fn launch(name: String, address: String, data_dir: PathBuf, mut kind: Kind) -> Result<Server> {
         let launched = Instant::now();
-        Ok(Server { name, address, launched, meter: kind.launch()?, data_dir, kind })
+        Ok(Server { name, address, launched, meter: kind.launch()?, data_dir, secured: None, kind })
+    }
+
+    pub fn load_address(&self) -> String {
+        self.secured.as_ref().map_or_else(|| self.address.clone(), |secured| secured.port.to_string())
     }
 
     /// Sends a signal that ends the process, and waits for that.

@@ -23,6 +23,8 @@ pub struct Builder {
     jvm: Jvm,
     cpus: Vec<usize>,
     properties: BTreeMap<String, String>,
+    /// Each after a comma.
+    listeners: String,
 }
 
 impl Builder {
@@ -41,6 +43,14 @@ impl Builder {
     pub fn property(mut self, key: &str, value: impl ToString) -> Self {
         self.properties.insert(key.to_owned(), value.to_string());
         self
+    }
+
+    /// Adds a listener, such as `SSL://127.0.0.1:9093`, to a cluster of one.
+    pub fn listener(mut self, listener: &str) -> Self {
+        self.listeners += &format!(",{listener}");
+        // With a secured listener, Kafka no longer assumes that the controller's is not.
+        let map = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL";
+        self.property("listener.security.protocol.map", map)
     }
 
     /// Starts node 1 of a cluster of one, and waits until it serves clients.
@@ -166,14 +176,14 @@ impl Kafka {
 
     fn format(&self, id: u32, voters: &str) -> Result<()> {
         let (port, controller, replicas) = (&self.port, &self.controller_port, self.cluster_size.min(3));
-        let data = self.data_dir();
+        let (data, more) = (self.data_dir(), &self.setup.listeners);
         // A broker's session is long, because a loaded machine must not get it fenced.
         let mut text = format!(
             "node.id={id}\n\
              process.roles=broker,controller\n\
              log.dirs={}\n\
-             listeners=PLAINTEXT://{port},CONTROLLER://{controller}\n\
-             advertised.listeners=PLAINTEXT://{port}\n\
+             listeners=PLAINTEXT://{port}{more},CONTROLLER://{controller}\n\
+             advertised.listeners=PLAINTEXT://{port}{more}\n\
              controller.listener.names=CONTROLLER\n\
              controller.quorum.voters={voters}\n\
              broker.session.timeout.ms=60000\n\
