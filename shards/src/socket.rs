@@ -74,6 +74,11 @@ impl Socket {
         unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) }
     }
 
+    /// Has the next read wait until the shard's others have had a turn.
+    pub fn give_way(&mut self) {
+        self.guess = Guess { tries_left: self.guess.tries_left.max(1), turn: None };
+    }
+
     /// `into` is not needed again after `Pending`, so an idle connection can do without a buffer.
     #[inline]
     pub fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {

@@ -71,6 +71,19 @@ fn connections_on_all_shards_share_their_quota_and_the_most_specific_one_counts(
 }
 
 #[test]
+fn a_throttled_producer_holds_none_of_the_memory_that_others_need() {
+    let it =
+        Guarded::start("SASL_PLAINTEXT", &[("shard.count", "1"), ("queued.max.request.bytes", "2000000")]);
+    let topic = it.broker.connect().create_topic("t", 1, &[]);
+    assert_eq!(set_quota(&it, &[("user", Some("ann"))], PRODUCED, Some(1000.0)), None);
+    let mut ann = it.user("ann");
+    assert_eq!(produce(&mut ann, &topic, 900_000), 30);
+    let _muted = ann.send(&request::metadata(&[]));
+    assert_eq!(produce(&mut it.user("bob"), &topic, 900_000), 0);
+    ann.assert_waiting();
+}
+
+#[test]
 fn a_consumer_gets_small_replies_and_cannot_shed_its_debt_by_connecting_again() {
     let it = Guarded::start("SASL_PLAINTEXT", &[]);
     let mut admin = it.broker.connect();

@@ -19,7 +19,7 @@ pub async fn handle(cx: &Context, request: InitProducerIdRequest) -> InitProduce
             let held = (held.epoch != -1).then_some(held);
             ask_for_producer(cx, name(&id), |fresh| Request::Init { timeout_ms, held, fresh }).await
         }
-        None => match cx.rights.demand_to_produce() {
+        None => match cx.rights.demand_to_produce().await {
             Ok(()) => new_producer_id(cx).await.map(|id| Identity { id, epoch: 0 }),
             Err(code) => Err(code),
         },

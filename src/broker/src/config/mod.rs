@@ -211,6 +211,11 @@ impl Config {
         })
     }
 
+    /// Whether a listener is the inter-broker one, and clients have another.
+    pub fn is_kept_for_brokers(&self, listener: usize) -> bool {
+        self.listeners.len() > 1 && self.listeners[listener].name == self.inter_broker_listener
+    }
+
     /// The keys that were set and have no meaning here.
     pub fn ignored_keys(&self) -> Vec<&str> {
         self.settings

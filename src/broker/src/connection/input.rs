@@ -76,7 +76,8 @@ impl Input {
         frame
     }
 
-    fn unshare(&mut self) {
+    /// Lets go of the buffer that the last frames came in, and of its share of a budget.
+    pub fn unshare(&mut self) {
         if std::mem::take(&mut self.is_shared) || self.unread.is_empty() {
             self.unread = Bytes::copy_from_slice(&self.unread);
         }
@@ -89,14 +90,19 @@ impl Input {
     }
 
     /// Gets ready for [`poll_fill`](Self::poll_fill), when no whole frame is left. If it returns a
-    /// length, [`wait_for_buffer`](Self::wait_for_buffer) comes first.
+    /// length and a budget, [`wait_for_buffer`](Self::wait_for_buffer) comes first.
     #[inline]
-    pub fn prepare(&mut self, shard: &Shard) -> Result<Option<usize>, Malformed> {
+    pub fn prepare<'a>(
+        &mut self,
+        shard: &'a Shard,
+        is_broker: impl FnOnce() -> bool,
+    ) -> Result<Option<(usize, &'a Budget)>, Malformed> {
         // Announcing a length costs a client nothing, so that alone reserves nothing.
         let large =
             frame_len(&self.unread, self.max_frame_bytes)?.filter(|_| self.unread.len() >= SMALL_FRAME_BYTES);
-        if let Some(len) = large
-            && let Some(permit) = self.budget(shard, len).try_take(len)
+        let large = large.map(|len| (len, self.budget(shard, len, is_broker)));
+        if let Some((len, budget)) = large
+            && let Some(permit) = budget.try_take(len)
         {
             self.begin_large(len, permit);
             return Ok(None);
@@ -105,16 +111,22 @@ impl Input {
         Ok(large)
     }
 
-    pub async fn wait_for_buffer(&mut self, shard: &Shard, len: usize) {
-        let permit = self.budget(shard, len).take(len).await;
+    pub async fn wait_for_buffer(&mut self, budget: &Budget, len: usize) {
+        let permit = budget.take(len).await;
         self.begin_large(len, permit);
     }
 
     /// Producers may fill theirs while they wait for followers, so what followers and leaders send has its own.
-    fn budget<'a>(&self, shard: &'a Shard, frame_bytes: usize) -> &'a Budget {
+    fn budget<'a>(
+        &self,
+        shard: &'a Shard,
+        frame_bytes: usize,
+        is_broker: impl FnOnce() -> bool,
+    ) -> &'a Budget {
         let is = |api: ApiKey| self.unread[PREFIX_BYTES..].starts_with(&(api as i16).to_be_bytes());
+        let is_of_peer = (is(ApiKey::Fetch) || is(ApiKey::Envelope)) && is_broker();
         match frame_bytes {
-            ..=PEER_FRAME_BYTES if is(ApiKey::Fetch) || is(ApiKey::Envelope) => &shard.resources.peer_frames,
+            ..=PEER_FRAME_BYTES if is_of_peer => &shard.resources.peer_frames,
             ..=HUGE_FRAME_BYTES => &shard.frames,
             _ => &shard.resources.huge_frames,
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use shardlog_security::Mechanism;
 use shardlog_security::sasl::{Exchange, LoginError, Step};
-use shardlog_shards::task;
+use shardlog_shards::{Budget, Pool, task};
 use shardlog_wire::frame::{PREFIX_BYTES, RequestHead, ResponseHead};
 use shardlog_wire::messages::{
     SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
@@ -35,17 +35,49 @@ impl Login {
     }
 }
 
+/// Does a login's cryptography, off the shard.
+pub(super) struct Helper<'a> {
+    pool: &'a Pool,
+    /// Shared by the connections from one address, so that a flood from there leaves the pool's queue short.
+    turns: Budget,
+}
+
+impl Helper<'_> {
+    pub async fn run<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.turns.take(1).await;
+        self.pool.run(move || (job(), drop(turn)).0).await
+    }
+}
+
 impl<'a> Connection<'a> {
+    fn helper(&self) -> Helper<'a> {
+        let resources = &self.shard.resources;
+        let is_of_brokers = resources.config.is_kept_for_brokers(self.session.listener);
+        let pool = if is_of_brokers { &resources.broker_login_pool } else { &resources.login_pool };
+        Helper { pool, turns: self.session.pass.login_turns.clone() }
+    }
+
     fn door(&self) -> &'a Door {
         &self.shard.resources.config.security.doors[self.session.listener]
     }
 
     /// Does nothing on a listener with neither TLS nor SASL.
     pub(super) async fn identify(&mut self) -> Result<(), Closed> {
-        let door = self.door();
-        self.link.deadline.set(Some(Instant::now() + PATIENCE));
+        if self.door().tls.is_none() && self.door().logins.is_none() {
+            return Ok(());
+        }
+        task::until(Instant::now() + PATIENCE, self.pass_door()).await.unwrap_or(Err(Closed::Expired))
+    }
+
+    /// From the SaslHandshake that is the next frame.
+    pub(super) async fn renew_login(&mut self) -> Result<(), Closed> {
+        task::until(Instant::now() + PATIENCE, self.log_in()).await.unwrap_or(Err(Closed::Expired))
+    }
+
+    async fn pass_door(&mut self) -> Result<(), Closed> {
+        let (door, helper) = (self.door(), self.helper());
         if let Some(tls) = &door.tls {
-            let session = self.transport.secure(tls.config(), &self.shard.resources.login_pool).await?;
+            let session = self.transport.secure(tls.config(), &helper).await?;
             if door.logins.is_none() {
                 let user =
                     tls.principal(session.peer_certificates()).map_err(|it| Closed::Handshake(it.0))?;
@@ -60,14 +92,13 @@ impl<'a> Connection<'a> {
         self.cx.rights = crate::security::Rights::new(self.shard.clone(), self.session.identity.clone());
     }
 
-    /// Reads the frames of a login, from the next one on.
-    pub(super) async fn log_in(&mut self) -> Result<(), Closed> {
-        let (door, deadline) = (self.door(), Instant::now() + PATIENCE);
+    async fn log_in(&mut self) -> Result<(), Closed> {
+        let door = self.door();
         let usual_limit = self.session.input.limit_frames(door.max_login_frame_bytes);
-        let (mechanism, exchange, is_bare) = self.agree_on_mechanism(deadline).await?;
+        let (mechanism, exchange, is_bare) = self.agree_on_mechanism().await?;
         let mut exchange = Some(exchange);
         while let Some(begun) = exchange.take() {
-            let frame = self.next_frame(deadline).await?;
+            let frame = self.next_frame().await?;
             let (head, token) = if is_bare { (None, frame) } else { self.unwrap_token(frame).await? };
             let (image, (renews, user)) =
                 (self.cx.image(), (self.session.login.is_some(), self.session.identity.user().to_owned()));
@@ -76,7 +107,7 @@ impl<'a> Connection<'a> {
                     (begun, |user: &str, hash| image.user(user)?.credentials.get(&hash).cloned());
                 (begun.step(&token, &find, now_ms()), begun)
             };
-            let (reply, lifetime_ms) = match self.shard.resources.login_pool.run(step).await {
+            let (reply, lifetime_ms) = match self.helper().run(step).await {
                 (Ok(Step::Challenge(challenge)), begun) => {
                     exchange = Some(begun);
                     (challenge, None)
@@ -116,10 +147,10 @@ impl<'a> Connection<'a> {
     }
 
     /// Also says whether tokens will come bare, as they do after version 0 of the handshake.
-    async fn agree_on_mechanism(&mut self, deadline: Instant) -> Result<(Mechanism, Exchange, bool), Closed> {
+    async fn agree_on_mechanism(&mut self) -> Result<(Mechanism, Exchange, bool), Closed> {
         let logins = self.door().logins.as_ref().expect("only a SASL listener has logins");
         loop {
-            let (head, message) = split(self.next_frame(deadline).await?)?;
+            let (head, message) = split(self.next_frame().await?)?;
             if head.api == ApiKey::ApiVersions {
                 self.cx.version = head.version;
                 api::greet(&self.cx, head, message, &mut self.out.bytes).await?;
@@ -187,16 +218,13 @@ impl<'a> Connection<'a> {
     }
 
     /// Without its length.
-    async fn next_frame(&mut self, deadline: Instant) -> Result<Bytes, Closed> {
+    async fn next_frame(&mut self) -> Result<Bytes, Closed> {
         loop {
-            if Instant::now() >= deadline {
-                return Err(Closed::Expired);
-            }
             if let Some(len) = self.session.input.whole_frame()? {
                 // A copy, since it waits for a thread.
                 return Ok(Bytes::copy_from_slice(&self.session.input.take(len)[PREFIX_BYTES..]));
             }
-            self.receive(Some(deadline)).await?;
+            self.receive(None).await?;
         }
     }
 }

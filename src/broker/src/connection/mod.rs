@@ -21,6 +21,7 @@ use input::Input;
 use login::Login;
 use pipeline::Pipeline;
 use seat::Seat;
+use shardlog_cluster::access::Operation;
 use shardlog_shards::{Outbound, Permit, ShardId, clock, task};
 use shardlog_wire::frame::{PREFIX_BYTES, RequestHead};
 use shardlog_wire::{ApiKey, ErrorCode, Malformed};
@@ -29,7 +30,7 @@ use transport::{Tls, Transport};
 use crate::api::{self, Context, fetch};
 use crate::config::one_line;
 use crate::plane::Resources;
-use crate::security::{Allowance, Identity, Pass};
+use crate::security::{Allowance, Identity, On, Pass};
 use crate::shard::{Link, Shard, weight};
 
 /// How much a connection reads and sends before the shard's others get a turn.
@@ -71,28 +72,28 @@ pub(crate) struct Session {
     input: Input,
     fetches: fetch::Sessions,
     seat: Seat,
-    /// Whether it has yet to be served by any shard.
-    is_new: bool,
+    /// Whether it has passed its listener's handshake and login.
+    is_known: bool,
     identity: Identity,
     login: Option<Login>,
     /// Here while it is between shards.
     tls: Option<Box<Tls>>,
-    _permits: (Permit, Pass),
+    pass: Pass,
 }
 
 impl Session {
-    pub fn new(peer: SocketAddr, listener: usize, permits: (Permit, Pass), resources: &Resources) -> Self {
+    pub fn new(peer: SocketAddr, listener: usize, pass: Pass, resources: &Resources) -> Self {
         Self {
             peer,
             listener,
             input: Input::new(resources.config.socket_request_max_bytes),
             fetches: fetch::Sessions::default(),
             seat: Seat::new(resources.connections_on.len()),
-            is_new: true,
+            is_known: false,
             identity: Identity::anonymous(peer.ip()),
             login: None,
             tls: None,
-            _permits: permits,
+            pass,
         }
     }
 }
@@ -147,8 +148,9 @@ async fn run(
         Err(Closed::Expired)
     };
     let served = async {
-        if std::mem::take(&mut connection.session.is_new) {
+        if !connection.session.is_known {
             Box::pin(connection.identify()).await?;
+            connection.session.is_known = true;
         }
         let outcome = connection.serve().await;
         // What came before a bad frame, or before the peer stopped sending, still gets its answer.
@@ -190,7 +192,7 @@ impl Connection<'_> {
                 self.cx.allowance.identify(self.shard, &self.session.identity, head.client_id);
                 if head.api == ApiKey::SaslHandshake && self.session.login.is_some() {
                     self.drain().await?;
-                    Box::pin(self.log_in()).await?;
+                    Box::pin(self.renew_login()).await?;
                 } else if self.session.login.is_some_and(|login| login.has_expired(now_ms)) {
                     return Err(Closed::LoginExpired);
                 } else if let Some(until) = self.cx.allowance.take_pause() {
@@ -229,10 +231,13 @@ impl Connection<'_> {
     /// Waits for more bytes, sending replies as they become ready.
     async fn receive(&mut self, deadline: Option<Instant>) -> Result<(), Closed> {
         self.link.deadline.set(deadline);
-        if let Some(len) = self.session.input.prepare(self.shard)? {
+        let (cx, is_known) = (&self.cx, self.session.is_known);
+        let is_broker =
+            || is_known && cx.serves_brokers() && cx.rights.may(Operation::ClusterAction, On::Cluster);
+        if let Some((len, budget)) = self.session.input.prepare(self.shard, is_broker)? {
             // The wait for memory may be long, and must not hold up acknowledgements.
             self.drain().await?;
-            self.session.input.wait_for_buffer(self.shard, len).await;
+            self.session.input.wait_for_buffer(budget, len).await;
         }
         loop {
             self.flush().await?;
@@ -364,6 +369,7 @@ impl Connection<'_> {
 
     /// Answers what is under way, and then waits out a quota's throttle time.
     async fn pause(&mut self, until: Instant) -> Result<(), Closed> {
+        self.session.input.unshare();
         self.drain().await?;
         self.link.deadline.set(None);
         task::sleep_until(until).await;

@@ -7,12 +7,15 @@ use std::task::{Context, Poll, ready};
 
 use rustls::{ServerConfig, ServerConnection};
 use shardlog_security::tls::explain;
-use shardlog_shards::{Buffer, Outbound, Pool, Socket};
+use shardlog_shards::{Buffer, Outbound, Socket};
 
 use super::Closed;
+use super::login::Helper;
 
 const READ_BYTES: usize = 128 << 10;
 const RECORD_BYTES: usize = 17 << 10;
+/// A connection's turn is measured in plain text. It also ends after this much of anything else.
+const TURN_OVERHEAD_BYTES: usize = 64 << 10;
 
 pub(super) struct Transport {
     socket: Socket,
@@ -24,6 +27,10 @@ pub(super) struct Tls {
     session: ServerConnection,
     /// Received, and not yet given to the session.
     backlog: Vec<u8>,
+    /// Received this turn, beyond the plain text that it gave.
+    overhead: usize,
+    /// Plain text may have been lost with the error, so none that follows it can be used.
+    has_failed: bool,
 }
 
 impl Transport {
@@ -35,14 +42,14 @@ impl Transport {
         Ok((self.socket.detach()?, self.tls))
     }
 
-    /// Does the handshake. Its signatures take up to milliseconds, so `pool` makes and checks them.
+    /// Does the handshake. Its signatures take up to milliseconds, so `helper` makes and checks them.
     pub async fn secure(
         &mut self,
         config: Arc<ServerConfig>,
-        pool: &Pool,
+        helper: &Helper<'_>,
     ) -> Result<&ServerConnection, Closed> {
         let session = ServerConnection::new(config).map_err(|error| Closed::Handshake(explain(&error)))?;
-        let mut tls = Box::new(Tls { session, backlog: Vec::new() });
+        let mut tls = Box::new(Tls { session, backlog: Vec::new(), overhead: 0, has_failed: false });
         // A reply is encrypted a chunk at a time, which bounds this.
         tls.session.set_buffer_limit(None);
         while tls.session.is_handshaking() {
@@ -56,7 +63,7 @@ impl Transport {
                 return Err(Closed::ByPeer);
             }
             let outcome;
-            (outcome, tls) = pool.run(move || (tls.shake_hands(), tls)).await;
+            (outcome, tls) = helper.run(move || (tls.shake_hands(), tls)).await;
             // After a failure, this is the alert that says why.
             let sent = tls.flush(&mut self.socket).await;
             outcome?;
@@ -70,7 +77,16 @@ impl Transport {
     pub fn poll_read(&mut self, cx: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         match &mut self.tls {
             None => self.socket.poll_read(cx, into),
-            Some(tls) => tls.poll_read(cx, &mut self.socket, into),
+            Some(tls) if tls.has_failed => Poll::Ready(Err(io::ErrorKind::InvalidData.into())),
+            Some(tls) => {
+                let read = tls.poll_read(cx, &mut self.socket, into);
+                match read {
+                    Poll::Ready(Ok(count)) => tls.overhead = tls.overhead.saturating_sub(count),
+                    Poll::Ready(Err(_)) => tls.has_failed = true,
+                    Poll::Pending => tls.overhead = 0,
+                }
+                read
+            }
         }
     }
 
@@ -110,11 +126,17 @@ impl Tls {
             if let Some(count) = opened {
                 return Poll::Ready(Ok(count));
             }
+            if self.overhead >= TURN_OVERHEAD_BYTES {
+                socket.give_way();
+            }
             // Not much more than fits, since the rest is copied to the backlog.
             let mut sealed = Buffer::new(into.len().clamp(RECORD_BYTES, READ_BYTES), None);
             opened = match ready!(socket.poll_read(cx, sealed.unfilled()))? {
                 0 => Some(0),
-                count => self.open(&sealed.unfilled()[..count], into)?,
+                count => {
+                    self.overhead += count;
+                    self.open(&sealed.unfilled()[..count], into)?
+                }
             };
         }
     }

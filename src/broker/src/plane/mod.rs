@@ -243,11 +243,8 @@ impl DataPlane {
     pub fn adopt(&self, stream: TcpStream, listener: usize) {
         let resources = &self.resources;
         let Ok(peer) = stream.peer_addr() else { return };
-        let descriptor = resources.connections.try_take(1).ok_or("the limit on open files");
-        let permits = descriptor
-            .and_then(|it| Ok((it, resources.gate.admit(&self.view().config, listener, peer.ip())?)));
-        let permits = match permits {
-            Ok(permits) => permits,
+        let pass = match resources.gate.admit(&self.view().config, listener, peer.ip()) {
+            Ok(pass) => pass,
             Err(limit) => {
                 return self.shards.post(ShardId::new(0), move |shard| {
                     shard.counters.borrow_mut().refused_connections += 1;
@@ -257,7 +254,7 @@ impl DataPlane {
         };
         let shard = resources.emptiest_shard();
         resources.connections_on[shard.index()].fetch_add(1, Ordering::Relaxed);
-        let session = Session::new(peer, listener, permits, resources);
+        let session = Session::new(peer, listener, pass, resources);
         self.shards.post(shard, move |shard| connection::serve(shard, stream, session));
     }
 

@@ -50,6 +50,8 @@ pub(crate) struct Resources {
     pub name_pool: Pool,
     /// The cryptography of handshakes and logins. However many come, connected clients go first.
     pub login_pool: Pool,
+    /// The same, for a listener that is kept for brokers.
+    pub broker_login_pool: Pool,
 
     pub gate: Gate,
     pub buckets: Buckets,
@@ -107,6 +109,8 @@ impl Resources {
             return Err(PlaneError::NoDirectIo(dir.clone()));
         }
         let (open_files, ranges) = (shared / 2, shared / 8);
+        let sockets = shared - open_files - ranges;
+        let connections = Budget::new(sockets);
         // A third of the kernel's own threshold, so that twice this is still short of it.
         let write_behind_bytes =
             host::dirty_background_bytes().map_or(256 << 20, |bytes| (bytes / 3).min(1 << 30));
@@ -130,9 +134,10 @@ impl Resources {
             cleaner_pool: Pool::start("cleaner", 1, cpus, Urgency::Background)?,
             name_pool: Pool::start("names", 1, cpus, Urgency::Ordinary)?,
             login_pool: Pool::start("logins", shards.div_ceil(4), cpus, Urgency::Background)?,
-            gate: Gate::default(),
+            broker_login_pool: Pool::start("logins", 1, cpus, Urgency::Background)?,
+            gate: Gate::new(connections.clone(), sockets),
             buckets: Buckets::new(config.security.quota_window),
-            connections: Budget::new(shared - open_files - ranges),
+            connections,
             connections_on: (0..shards).map(|_| AtomicUsize::new(0)).collect(),
             opening_files: Budget::new(OPENING_FILES),
             ranges_per_shard: ranges / shards,

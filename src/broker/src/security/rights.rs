@@ -165,14 +165,18 @@ impl Rights {
     }
 
     /// What an idempotent producer needs: to write to any topic will do (KIP-679).
-    pub fn demand_to_produce(&self) -> Result<(), ErrorCode> {
-        let writes_somewhere = || {
-            let acls = &self.shard.view().image.acls;
-            // No topic has this name, so only what goes for all applies to it.
-            self.may(Operation::Write, On::Topic(""))
-                || acls.allows_some(self.identity.requester(), Operation::Write, ResourceKind::Topic)
-        };
-        if writes_somewhere() { Ok(()) } else { self.demand(Operation::IdempotentWrite, On::Cluster) }
+    pub async fn demand_to_produce(&self) -> Result<(), ErrorCode> {
+        // No topic has this name, so only what goes for all applies to it.
+        if self.may(Operation::IdempotentWrite, On::Cluster) || self.may(Operation::Write, On::Topic("")) {
+            return Ok(());
+        }
+        let (image, who) = (self.shard.view().image.clone(), self.identity.clone());
+        // It may have to look at every ACL.
+        let search = move || image.acls.allows_some(who.requester(), Operation::Write, ResourceKind::Topic);
+        match self.shard.resources.read_pool.run(search).await {
+            true => Ok(()),
+            false => self.demand(Operation::IdempotentWrite, On::Cluster),
+        }
     }
 
     /// What a reply says that the client may do, one bit each; or the protocol's "not given".

@@ -1,6 +1,6 @@
 //! Who gets through a handshake, and under which name.
 
-use rcgen::{BasicConstraints, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 use rustls::{CipherSuite, ProtocolVersion};
 
 use super::assert_fails;
@@ -68,6 +68,22 @@ fn a_self_signed_certificate_in_the_trust_store_is_trusted() {
     let (server, client) = (pki.server(&settings).unwrap(), pki.client(&settings));
     assert_eq!(principal(&server, &client).unwrap(), "CN=self");
     assert_fails(handshake(&server, &client, "elsewhere"), &["not for elsewhere"]);
+}
+
+#[test]
+fn a_trusted_certificate_that_is_no_authoritys_vouches_for_no_other() {
+    let pki = Pki::new();
+    let ann = CertifiedIssuer::self_signed(params("ann"), KeyPair::generate().unwrap()).unwrap();
+    let trusted = pki.write("ann.crt", ann.pem());
+    let server =
+        pki.server(&[("ssl.truststore.location", &trusted), ("ssl.client.auth", "required")]).unwrap();
+    let showing = |pem: String| {
+        principal(&server, &pki.client(&[("ssl.keystore.location", &pki.write("own.pem", pem))]))
+    };
+    assert_eq!(showing(ann.key().serialize_pem() + &ann.pem()).unwrap(), "CN=ann");
+
+    let key = KeyPair::generate().unwrap();
+    assert!(showing(key.serialize_pem() + &params("admin").signed_by(&key, &ann).unwrap().pem()).is_err());
 }
 
 #[test]

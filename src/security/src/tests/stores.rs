@@ -115,10 +115,4 @@ fn changed_files_are_taken_up_and_bad_ones_reported_once() {
     pki.write("trusted.pem", next.authority.pem());
     client.refresh().unwrap();
     principal(&server, &client).unwrap();
-
-    assert_fails(server.reconfigure(&properties(&[(KEYSTORE, "absent")])), &["absent"]);
-    principal(&server, &client).unwrap();
-    server.reconfigure(&properties(&[(KEYSTORE, &pki.keystore("other.pem", &params("other")))])).unwrap();
-    principal(&server, &pki.client(&[])).unwrap();
-    assert_eq!(server.reload(), Ok(false));
 }

@@ -61,12 +61,4 @@ impl<T> Reloading<T> {
             Err(error) => Err(source.reported.insert(error).clone()),
         }
     }
-
-    pub fn reconfigure(&self, properties: &Properties) -> Result<()> {
-        let mut source = lock(&self.source);
-        let fresh = Self::load(properties, self.build)?;
-        *lock(&self.current) = fresh.current();
-        std::mem::swap(&mut *source, &mut *lock(&fresh.source));
-        Ok(())
-    }
 }

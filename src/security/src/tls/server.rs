@@ -42,11 +42,6 @@ impl ServerTls {
         self.0.reload()
     }
 
-    /// Blocks to change over to other settings. On an error the old ones stay in use.
-    pub fn reconfigure(&self, properties: &Properties) -> Result<()> {
-        self.0.reconfigure(properties)
-    }
-
     /// The name, without `User:`, of a peer whose chain the handshake has verified.
     pub fn principal(&self, peer: Option<&[CertificateDer<'_>]>) -> Result<String> {
         let Some(leaf) = peer.and_then(<[_]>::first) else { return Ok("ANONYMOUS".to_owned()) };

@@ -17,6 +17,7 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
 };
 use x509_parser::parse_x509_certificate;
+use x509_parser::x509::X509Version;
 
 use super::stores::{self, Certificates};
 use crate::error;
@@ -26,21 +27,28 @@ use crate::settings::Settings;
 pub(super) struct Trust {
     certificates: Certificates,
     roots: Arc<RootCertStore>,
-    clients: Arc<dyn ClientCertVerifier>,
+    subjects: Vec<DistinguishedName>,
+    /// `None` without roots.
+    clients: Option<Arc<dyn ClientCertVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
     pub fn load(settings: Settings<'_>, provider: &Arc<CryptoProvider>) -> crate::Result<Self> {
         let certificates = stores::trusted(settings)?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates.iter().cloned());
-        let roots = Arc::new(roots);
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build();
-        let clients = clients.map_err(|_| {
-            error!("{} holds no certificate that can be used; add an authority's", stores::TRUSTSTORE)
-        })?;
-        Ok(Self { certificates, roots, clients, algorithms: provider.signature_verification_algorithms })
+        let [mut all, mut roots] = [(); 2].map(|()| RootCertStore::empty());
+        all.add_parsable_certificates(certificates.iter().cloned());
+        if all.is_empty() {
+            return Err(error!(
+                "{} holds no certificate that can be used; add an authority's",
+                stores::TRUSTSTORE
+            ));
+        }
+        roots.add_parsable_certificates(certificates.iter().filter(|it| is_authority(it)).cloned());
+        let (roots, algorithms) = (Arc::new(roots), provider.signature_verification_algorithms);
+        let clients =
+            WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone()).build().ok();
+        Ok(Self { certificates, subjects: all.subjects(), roots, clients, algorithms })
     }
 
     /// Whether `leaf` is itself trusted. It must still be in date.
@@ -59,6 +67,12 @@ impl Trust {
             _ => Ok(true),
         }
     }
+}
+
+/// rustls would let any trusted certificate vouch for others, and so a trusted client name itself as it likes.
+/// Version 1 has no way to say what it is.
+fn is_authority(certificate: &CertificateDer<'_>) -> bool {
+    parse_x509_certificate(certificate).is_ok_and(|(_, it)| it.is_ca() || it.version() == X509Version::V1)
 }
 
 /// The three methods that both of rustls's verifier traits have.
@@ -140,7 +154,7 @@ impl ClientCertVerifier for ClientVerifier {
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.trust.clients.root_hint_subjects()
+        &self.trust.subjects
     }
 
     fn verify_client_cert(
@@ -152,7 +166,11 @@ impl ClientCertVerifier for ClientVerifier {
         if self.trust.holds(leaf, now)? {
             return Ok(ClientCertVerified::assertion());
         }
-        self.trust.clients.verify_client_cert(leaf, issuers, now)
+        self.trust
+            .clients
+            .as_ref()
+            .ok_or(CertificateError::UnknownIssuer)?
+            .verify_client_cert(leaf, issuers, now)
     }
 
     signature_checks!();
