@@ -12,7 +12,9 @@ use bytes::{Buf, Bytes};
 use crate::{Buffer, Permit, fs, ring, task};
 
 /// How much one connection sends before the shard's others get a turn.
-pub(crate) const TURN_BYTES: usize = 4 << 20;
+const TURN_BYTES: usize = 4 << 20;
+/// The same where they are waiting to be answered, and in chunks, whose copying costs several times as much.
+const SHORT_TURN_BYTES: usize = 256 << 10;
 /// Ranges are in the page cache when they are queued. A slow reader's may be gone after this long.
 pub(crate) const STAYS_CACHED: Duration = Duration::from_secs(1);
 /// What an idle connection keeps of its buffer.
@@ -49,6 +51,8 @@ pub(crate) enum Range {
 #[derive(Debug, Default)]
 pub struct Outbound {
     pub bytes: Vec<u8>,
+    /// Sends the ranges in short turns, which costs a little more and delays others far less.
+    pub gives_way: bool,
     /// Each range goes before the byte with that index.
     pub(crate) ranges: VecDeque<(usize, Range)>,
 }
@@ -81,6 +85,10 @@ impl Outbound {
         Chunks { outbound: self, taken: 0, this_turn: 0, began: Instant::now() }
     }
 
+    pub(crate) fn turn_bytes(&self) -> usize {
+        if self.gives_way { SHORT_TURN_BYTES } else { TURN_BYTES }
+    }
+
     pub(crate) fn clear_bytes(&mut self) {
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
@@ -104,8 +112,7 @@ impl Chunks<'_> {
             self.taken = 0;
             return Ok(false);
         }
-        // Copying costs several times what `sendfile` does.
-        if self.this_turn >= TURN_BYTES / 8 {
+        if self.this_turn >= SHORT_TURN_BYTES {
             task::next_turn().await;
             self.this_turn = 0;
         }
@@ -122,7 +129,7 @@ impl Chunks<'_> {
 
     /// Adds from whatever is first. Returns false if nothing is left.
     fn fill(&mut self, chunk: &mut Buffer) -> io::Result<bool> {
-        let (Outbound { bytes, ranges }, room) = (&mut *self.outbound, chunk.unfilled().len());
+        let (Outbound { bytes, ranges, .. }, room) = (&mut *self.outbound, chunk.unfilled().len());
         let before = ranges.front().map_or(bytes.len(), |(before, _)| *before);
         if self.taken < before {
             let count = room.min(before - self.taken);

@@ -13,7 +13,7 @@ use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 
-use crate::outbound::{FileRange, MemoryRange, Outbound, Range, STAYS_CACHED, TURN_BYTES, reload};
+use crate::outbound::{FileRange, MemoryRange, Outbound, Range, STAYS_CACHED, reload};
 use crate::task::{self, Turn};
 
 /// A connection that the calling shard serves.
@@ -100,14 +100,14 @@ impl Socket {
     /// Sends and empties `outbound`, calling `progressed` as it goes. After an error, or if this is
     /// cancelled, the peer has part of it, and the connection is of no further use.
     pub async fn send(&mut self, outbound: &mut Outbound, progressed: impl Fn()) -> io::Result<()> {
-        let (mut sent, mut this_turn, mut began) = (0, 0, None);
+        let (mut sent, mut this_turn, mut began, turn_bytes) = (0, 0, None, outbound.turn_bytes());
         while let Some((before, range)) = outbound.ranges.pop_front() {
             self.send_more(&outbound.bytes[sent..before]).await?;
             sent = before;
             let mut range = match range {
                 Range::File(range) => range,
                 Range::Memory(range) => {
-                    if this_turn >= TURN_BYTES {
+                    if this_turn >= turn_bytes {
                         task::next_turn().await;
                         this_turn = 0;
                     }
@@ -117,12 +117,12 @@ impl Socket {
                 }
             };
             while range.len > 0 {
-                if this_turn >= TURN_BYTES {
+                if this_turn >= turn_bytes {
                     task::next_turn().await;
                     this_turn = 0;
                 }
                 let is_stale = began.get_or_insert_with(Instant::now).elapsed() > STAYS_CACHED;
-                let most = if is_stale { reload(&range).await } else { TURN_BYTES };
+                let most = if is_stale { reload(&range).await } else { turn_bytes };
                 let count = self.send_some(&range, most).await?;
                 (range.position, range.len) = (range.position + count as u64, range.len - count);
                 this_turn += count;

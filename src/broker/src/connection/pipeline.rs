@@ -92,6 +92,7 @@ impl Pipeline {
         self.decoded.decode(message, head.version)?;
         let shard = &cx.shard;
         shard.counters.borrow_mut().requests += 1;
+        shard.produced_at_ms.set(now_ms);
         link.charge(weight::PRODUCE_REQUEST);
         let mut crossed = false;
         let (request, view) = (&self.decoded, shard.view());

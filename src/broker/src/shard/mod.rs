@@ -73,6 +73,8 @@ pub(crate) struct Shard {
     pub groups: Hosts<Groups>,
     pub transactions: Hosts<Transactions>,
     pub couriers: Couriers,
+    /// When one of its connections last sent a Produce request.
+    pub produced_at_ms: Cell<i64>,
     /// Idle connections on which scrapes ask leaders where their partitions end.
     pub lag_peers: RefCell<HashMap<BrokerId, Peer>>,
     view: RefCell<LocalView>,
@@ -104,6 +106,7 @@ impl Shard {
             groups: Hosts::default(),
             transactions: Hosts::default(),
             couriers: Couriers::default(),
+            produced_at_ms: Cell::new(0),
             lag_peers: RefCell::default(),
             view: RefCell::new(view.into()),
             routes: RefCell::default(),

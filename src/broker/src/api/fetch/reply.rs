@@ -11,6 +11,9 @@ use crate::api::Context;
 use crate::shard::{Part, Payload};
 use crate::traffic::{Api, Flow};
 
+/// Until a shard has had no Produce request for this long, consumers' records leave it in short turns.
+const PRODUCERS_GONE_MS: i64 = 1000;
+
 /// `parts` is in the round's order. In a session it may leave out partitions that have no news.
 pub(super) fn write(
     cx: &Context,
@@ -72,6 +75,10 @@ pub(super) fn write(
         writer.end_topic(&mut out.bytes);
     }
     writer.end(&mut out.bytes, apart);
+    // Producers wait for followers anyway.
+    out.gives_way = apart > 0
+        && !cx.handling.is_for_follower.get()
+        && shardlog_wire::now_ms() - cx.shard.produced_at_ms.get() < PRODUCERS_GONE_MS;
     round.move_to_back(&served);
 }
 
