@@ -20,8 +20,10 @@ use crate::server::Server;
 use crate::table::{Better, Table};
 use crate::workloads::{SMALL, Workload};
 
-/// A scrape, and what the console's first page asks for.
-const CALLS: [&str; 1] = ["/metrics"];
+/// A scrape, and what the console's first page asks for. It asks for less of the traffic, and for the disks only
+/// every fifth second.
+const CALLS: [&str; 5] =
+    ["/metrics", "/api/cluster", "/api/traffic", "/api/cluster/unhealthy", "/api/cluster/disks"];
 const QUARTER: Duration = Duration::from_millis(250);
 const SECONDS_PER_ROUND: u64 = 4;
 const TOPICS: u64 = 100;

@@ -14,6 +14,7 @@ use shardlog_harness::{Batch, Broker, Connection, error, text, wait_until};
 type Resource = (i8, &'static str);
 const TOPIC: Resource = (2, "t");
 const BROKER: Resource = (4, "1");
+const LOGGERS: Resource = (8, "1");
 const ALL_BROKERS: Resource = (4, "");
 
 /// Sets the keys that have a value, and deletes the others.
@@ -198,7 +199,7 @@ fn topics_and_the_broker_are_listed_as_having_configs() {
     let mut connection = broker.connect();
     connection.create_topic("t", 1, &[]);
     for (version, types, want) in
-        [(0, vec![], &[][..]), (1, vec![], &[BROKER, TOPIC]), (1, vec![2, 32], &[TOPIC])]
+        [(0, vec![], &[][..]), (1, vec![], &[LOGGERS, BROKER, TOPIC]), (1, vec![2, 32], &[TOPIC])]
     {
         let reply =
             connection.call_at(version, &ListConfigResourcesRequest::default().with_resource_types(types));
@@ -206,6 +207,29 @@ fn topics_and_the_broker_are_listed_as_having_configs() {
             reply.config_resources.iter().map(|it| (it.resource_type, &*it.resource_name)).collect();
         assert_eq!(listed, want);
     }
+}
+
+#[test]
+fn loggers_and_the_threshold_of_slow_requests_change_at_once() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    assert_eq!(alter(&mut connection, LOGGERS, &[("root", Some("WARN")), ("storage", Some("DEBUG"))]), None);
+    connection.call(&edits(LOGGERS, &[("storage", None)]).with_validate_only(true));
+    for (resource, change, refusal) in [
+        (LOGGERS, ("kafka.server", Some("INFO")), InvalidConfig),
+        (LOGGERS, ("cluster", Some("LOUD")), InvalidConfig),
+        (LOGGERS, ("root", None), ResponseError::InvalidRequest),
+        ((8, ""), ("root", Some("INFO")), ResponseError::InvalidRequest),
+    ] {
+        assert_eq!(alter(&mut connection, resource, &[("storage", None), change]), Some(refusal));
+    }
+    let levels = ["storage", "requests"].map(|logger| value(&mut connection, LOGGERS, logger));
+    assert_eq!(levels, ["DEBUG from 6", "WARN from 6"]);
+
+    assert_eq!(alter(&mut connection, LOGGERS, &[("requests", Some("INFO"))]), None);
+    assert_eq!(alter(&mut connection, BROKER, &[("request.slow.ms", Some("0"))]), None);
+    connection.create_topic("t", 1, &[]);
+    wait_until("the request in the log", || broker.output().contains("slow request api=CreateTopics"));
 }
 
 #[test]

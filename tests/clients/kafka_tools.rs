@@ -137,6 +137,8 @@ fn configs_alters_and_describes_topics_and_brokers() {
     assert!(!own.contains("segment.ms=60000"), "{own}");
     assert_row(&configs("--topic orders --describe --all"), "max.message.bytes=2000 sensitive=false");
     assert_row(&configs("--broker 1 --describe --all"), "message.max.bytes=2000 sensitive=false");
+    configs("--broker-logger 1 --alter --add-config storage=DEBUG");
+    assert!(broker.http_get("/api/log-levels").body.contains(r#""storage":"debug""#));
 }
 
 #[test]

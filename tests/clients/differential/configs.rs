@@ -12,7 +12,6 @@ use super::side::{MARKER_TOPIC, Side};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-/// Log4j's levels, which shardlog does not have.
 const BROKER_LOGGER: i8 = 8;
 const GROUP: i8 = 32;
 const SET: i8 = 0;
@@ -185,16 +184,12 @@ fn alter_incrementally(side: &mut Side, resource: fn(&mut Side) -> Resource) {
 
 pub fn list_config_resources(side: &mut Side) {
     let version = side.version::<ListConfigResourcesRequest>();
-    let kinds =
-        if version >= 1 { side.distinct(|side| side.pick(&[TOPIC, TOPIC, BROKER, 16, 99])) } else { vec![] };
-    side.compare_as(
-        version,
-        &ListConfigResourcesRequest::default().with_resource_types(kinds),
-        |_, mut reply| {
-            reply.config_resources.retain(|resource| resource.resource_type != BROKER_LOGGER);
-            reply
-        },
-    );
+    let kinds = if version >= 1 {
+        side.distinct(|side| side.pick(&[TOPIC, BROKER_LOGGER, BROKER, 16, 99]))
+    } else {
+        vec![]
+    };
+    side.compare(version, &ListConfigResourcesRequest::default().with_resource_types(kinds));
 }
 
 /// Removes what the steps may have set on the broker.

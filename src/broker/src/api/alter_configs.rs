@@ -75,7 +75,7 @@ pub async fn alter(
     let (mode, warnings): (_, Vec<_>) = (mode(validate_only), checked.iter().map(warning).collect());
     let outcomes =
         ask_about_valid(checked, async |valid| cx.controller.alter_settings(valid, mode).await).await;
-    warn_of_stored(cx, mode, warnings, &outcomes);
+    warn_of_stored(mode, warnings, &outcomes);
     outcomes
 }
 
@@ -96,15 +96,8 @@ pub fn idle_keys_warning<'a>(resource: &Resource, keys: impl Iterator<Item = &'a
 }
 
 /// Logs the warning of each change that was made. So a topic's name in one has been checked.
-pub fn warn_of_stored<T>(
-    cx: &Context,
-    mode: Mode,
-    warnings: Vec<Option<String>>,
-    outcomes: &[Result<T, Refusal>],
-) {
+pub fn warn_of_stored<T>(mode: Mode, warnings: Vec<Option<String>>, outcomes: &[Result<T, Refusal>]) {
     let stored =
         warnings.into_iter().zip(outcomes).filter(|(_, outcome)| mode == Mode::Commit && outcome.is_ok());
-    stored
-        .filter_map(|(warning, _)| warning)
-        .for_each(|warning| cx.shard.complain(format_args!("{warning}")));
+    stored.filter_map(|(warning, _)| warning).for_each(|warning| tracing::warn!("{warning}"));
 }

@@ -28,7 +28,7 @@ pub async fn handle(cx: &Context, request: CreateTopicsRequest) -> CreateTopicsR
         |it: NewTopic| cx.rights.require_of_cluster_or_topic(Operation::Create, &it.name).map(|()| it);
     let create = async |allowed| cx.controller.create_topics(allowed, mode).await;
     let outcomes = ask_about_valid(topics.into_iter().map(check).collect(), create).await;
-    warn_of_stored(cx, mode, warnings, &outcomes);
+    warn_of_stored(mode, warnings, &outcomes);
     let mut answered = HashSet::new();
     let results = request.topics.iter().zip(outcomes).filter(|(topic, _)| answered.insert(&topic.name));
     let results = results.map(|(topic, outcome)| {

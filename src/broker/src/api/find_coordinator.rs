@@ -66,7 +66,7 @@ pub async fn handle(cx: &Context, request: FindCoordinatorRequest) -> FindCoordi
 async fn ensure(cx: &Context, topic: &InternalTopic) -> Result<&'static str, Refusal> {
     cx.create_internal_topic(topic).await.map(|()| topic.name).map_err(|refusal| {
         let why = format!("{} cannot be created: {refusal}", topic.name);
-        cx.shard.complain(format_args!("{why}"));
+        tracing::warn!("{why}");
         Refusal::new(ErrorCode::CoordinatorNotAvailable, why)
     })
 }

@@ -6,15 +6,16 @@ use shardlog_wire::messages::incremental_alter_configs_request::AlterableConfig;
 use shardlog_wire::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use shardlog_wire::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::Context;
 use super::alter_configs::{alter, alteration, required};
+use super::config_entries::resource_type::BROKER_LOGGER;
 use super::reply::status;
+use super::{Context, broker_loggers};
 
 pub async fn handle(
     cx: &Context,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let checked = request.resources.iter().map(|it| {
+    let checked = request.resources.iter().filter(|it| it.resource_type != BROKER_LOGGER).map(|it| {
         alteration(
             cx,
             it.resource_type,
@@ -22,7 +23,11 @@ pub async fn handle(
             it.configs.iter().map(|config| (&config.name, edit(config))),
         )
     });
-    let outcomes = alter(cx, checked.collect(), request.validate_only).await;
+    let mut stored = alter(cx, checked.collect(), request.validate_only).await.into_iter();
+    let outcomes = Vec::from_iter(request.resources.iter().filter_map(|it| match it.resource_type {
+        BROKER_LOGGER => Some(broker_loggers::alter(cx, it, request.validate_only)),
+        _ => stored.next(),
+    }));
     let responses = outcomes.iter().map(status).zip(request.resources).map(|((code, message), resource)| {
         AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)

@@ -1,5 +1,5 @@
-//! ListConfigResources: the topics, the brokers, and the groups that have configs. v0 lists only client metrics subscriptions, of which
-//! there are none.
+//! ListConfigResources: the topics, the brokers and their loggers, and the groups that have configs. v0 lists only
+//! client metrics subscriptions, of which there are none.
 
 use shardlog_cluster::access::Operation;
 use shardlog_wire::ErrorCode;
@@ -24,6 +24,9 @@ pub async fn handle(cx: &Context, request: ListConfigResourcesRequest) -> ListCo
     let (image, mut resources) = (cx.image(), Vec::new());
     if is_wanted(GROUP) {
         resources.extend(image.configured_groups().map(|id| resource(GROUP, text(id))));
+    }
+    if is_wanted(BROKER_LOGGER) {
+        resources.extend(image.brokers.keys().map(|id| resource(BROKER_LOGGER, text(id))));
     }
     if is_wanted(BROKER) {
         resources.extend(image.brokers.keys().map(|id| resource(BROKER, text(id))));

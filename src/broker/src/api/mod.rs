@@ -14,6 +14,7 @@ mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod alter_user_scram_credentials;
 mod api_versions;
+mod broker_loggers;
 pub(crate) mod config_entries;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;

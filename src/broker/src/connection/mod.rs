@@ -119,7 +119,7 @@ pub(crate) fn serve(shard: &Rc<Shard>, stream: TcpStream, session: Session) {
             Err(why) => {
                 let is_refused = matches!(why, Closed::Handshake(_) | Closed::Login(_));
                 shard.counters.borrow_mut().failed_logins += u64::from(is_refused);
-                shard.complain(format_args!("closed the connection from {peer}: {}", one_line(&why)));
+                tracing::warn!("closed the connection from {peer}: {}", one_line(&why));
             }
         }
         shard.close_link(&link).await;
@@ -373,6 +373,7 @@ impl Connection<'_> {
         self.drain().await?;
         self.link.deadline.set(None);
         task::sleep_until(until).await;
+        self.link.meter.note_pause();
         Ok(())
     }
 }

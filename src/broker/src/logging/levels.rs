@@ -7,7 +7,7 @@ use tracing::Metadata;
 use tracing::level_filters::LevelFilter;
 
 /// Each with the modules that it covers. The first that matches counts, and `root` has all the rest.
-const LOGGERS: [(&str, &[&str]); 8] = [
+const LOGGERS: [(&str, &[&str]); 9] = [
     ("root", &[]),
     ("requests", &["shardlog_broker::traffic", "shardlog_broker::api"]),
     ("connections", &["shardlog_broker::connection", "shardlog_broker::listen"]),
@@ -19,6 +19,7 @@ const LOGGERS: [(&str, &[&str]); 8] = [
         &["shardlog_coordinator", "shardlog_broker::coordinators", "shardlog_broker::transactions"],
     ),
     ("cluster", &["shardlog_cluster"]),
+    ("security", &["shardlog_security", "shardlog_broker::security"]),
 ];
 const ROOT: usize = 0;
 

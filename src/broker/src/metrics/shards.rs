@@ -44,6 +44,10 @@ const SHARD_COUNTERS: &[ShardMetric] = &[
     ("compactions", "Compaction passes finished", |it| it.compactions),
     ("recovery_scanned_bytes", "Bytes scanned to recover logs", |it| it.recovery_scanned_bytes),
     ("storage_errors", "Failed operations on logs", |it| it.storage_errors),
+    ("logins", "SASL logins, renewals included", |it| it.logins),
+    ("failed_logins", "Failed TLS handshakes and SASL logins", |it| it.failed_logins),
+    ("denials", "Operations that the ACLs denied", |it| it.denials),
+    ("refused_connections", "Connections refused by a limit on their number", |it| it.refused_connections),
 ];
 
 type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -51,6 +55,7 @@ type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
 const SHARD_TIMES: &[Figure<ShardStats>] = &[
     ("busy_seconds", "Time with work to do, without spinning", |it| it.busy_time.as_secs_f64()),
     ("cpu_seconds", "CPU time, with spinning", |it| it.cpu_time.as_secs_f64()),
+    ("throttle_seconds", "The pauses that quotas called for", |it| it.throttle_time.as_secs_f64()),
 ];
 
 const SHARD_FIGURES: &[Figure<Overview>] = &[

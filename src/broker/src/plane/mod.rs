@@ -248,7 +248,7 @@ impl DataPlane {
             Err(limit) => {
                 return self.shards.post(ShardId::new(0), move |shard| {
                     shard.counters.borrow_mut().refused_connections += 1;
-                    shard.complain(format_args!("refused {peer}: too many connections for {limit}"));
+                    tracing::warn!("refused {peer}: too many connections for {limit}");
                 });
             }
         };

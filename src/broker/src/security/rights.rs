@@ -213,9 +213,7 @@ impl Rights {
         let Identity { principal, address } = &self.identity;
         let why = if verdict == Verdict::Denied { "an ACL denies it" } else { "no ACL allows it" };
         self.shard.counters.borrow_mut().denials += 1;
-        self.shard.complain(format_args!(
-            "denied {principal:?} at {address} the right to {operation:?} {on}: {why}"
-        ));
+        tracing::warn!("denied {principal:?} at {address} the right to {operation:?} {on}: {why}");
         on.resource().2
     }
 }

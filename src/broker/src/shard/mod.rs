@@ -25,11 +25,10 @@ mod usage;
 mod write;
 mod write_behind;
 
-use std::cell::{Cell, RefCell};
-use std::fmt;
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use append::Append;
 pub(crate) use append::{Acks, Sender};
@@ -55,8 +54,6 @@ use crate::groups::Groups;
 use crate::plane::{Opened, Resources, Route, View};
 use crate::traffic::Ledger;
 use crate::transactions::{Couriers, Transactions};
-
-const COMPLAINTS_PER_SECOND: u32 = 10;
 
 /// Behind an `Rc`, so that taking it touches no count that other shards share.
 pub(crate) type LocalView = Rc<Arc<View>>;
@@ -94,7 +91,6 @@ pub(crate) struct Shard {
     checkpoints: maintenance::State,
     moves: moving::State,
     usage: usage::State,
-    complaints: Cell<(Instant, u32)>,
 }
 
 impl Shard {
@@ -123,7 +119,6 @@ impl Shard {
             checkpoints: maintenance::State::default(),
             moves: moving::State::default(),
             usage: usage::State::default(),
-            complaints: Cell::new((Instant::now(), 0)),
             peers,
             resources,
         });
@@ -246,24 +241,13 @@ impl Shard {
         picked
     }
 
-    /// Logs something that clients can cause at will, unless much has been logged just now.
-    pub fn complain(&self, what: fmt::Arguments) {
-        let (since, count) = self.complaints.get();
-        let (since, count) =
-            if since.elapsed() > Duration::from_secs(1) { (Instant::now(), 0) } else { (since, count) };
-        if count < COMPLAINTS_PER_SECOND {
-            self.complaints.set((since, count + 1));
-            tracing::warn!("{what}");
-        }
-    }
-
     /// Logs a log's error, and gives the client's code for it. Does not return from a fatal one.
     pub fn storage_error(&self, error: &shardlog_log::Error) -> ErrorCode {
         if let shardlog_log::Error::Fatal { .. } = error {
             fatal(error);
         }
         self.counters.borrow_mut().storage_errors += 1;
-        self.complain(format_args!("{error}"));
+        tracing::warn!(target: "shardlog_log", "{error}");
         ErrorCode::KafkaStorageError
     }
 }

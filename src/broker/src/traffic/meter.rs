@@ -65,6 +65,11 @@ impl Meter {
         self.add_usage(Usage { received_bytes: bytes as u64, ..Usage::default() });
     }
 
+    /// A quota's pause has ended. It is no part of the latency of the requests that were read before it.
+    pub fn note_pause(&self) {
+        self.received.set(clock::recent());
+    }
+
     #[inline]
     pub fn identify(&self, client_id: &[u8], principal: &str, peer: &SocketAddr) {
         if !self.is_identified.replace(true) {

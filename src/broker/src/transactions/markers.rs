@@ -72,7 +72,7 @@ async fn insist(shard: &Rc<Shard>, (own, epoch): (PartitionId, LeaderEpoch), mar
             Ok(()) | Err(ErrorCode::InvalidProducerEpoch) => return true,
             Err(code) if since.elapsed() > QUIET_FAILURE => {
                 since = Instant::now();
-                shard.complain(format_args!("a transaction cannot end, as {topic}-{index} answers {code:?}"));
+                tracing::warn!("a transaction cannot end, as {topic}-{index} answers {code:?}");
             }
             Err(_) => {}
         }

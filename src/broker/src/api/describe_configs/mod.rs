@@ -14,13 +14,13 @@ use shardlog_wire::messages::describe_configs_response::{
 use shardlog_wire::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use shardlog_wire::{ErrorCode, StrBytes};
 
-use super::Context;
 use super::config_entries::{
     Entry, broker_entries, default_broker_entries, group_entries, guarded_by, named_broker, resource_type,
     topic_entries, unsupported_type,
 };
 use super::older::WithOlder;
 use super::reply::{status, text};
+use super::{Context, broker_loggers};
 
 /// A resource may be asked for again, with other keys. But each answer is large, so not without limit.
 const MAX_REPEATS: usize = 100;
@@ -36,26 +36,31 @@ pub async fn handle(
     let mut results = Vec::new();
     for resource in &request.resources {
         // One broker's id has any number of spellings, so only another's first mention is free.
-        let is_free = resource.resource_type != resource_type::BROKER
+        let is_free = ![resource_type::BROKER, resource_type::BROKER_LOGGER]
+            .contains(&resource.resource_type)
             && seen.insert((resource.resource_type, &resource.resource_name));
         repeats += usize::from(!is_free);
-        let outcome = if is_free || repeats <= MAX_REPEATS {
-            entries(cx, &image, resource)
-        } else {
-            Err(Refusal::new(ErrorCode::InvalidRequest, "Too many repeated resources."))
-        };
-        let (code, message) = status(&outcome);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
         let keys: HashSet<&str> = keys.iter().map(StrBytes::as_str).collect();
-        let wanted =
-            outcome.into_iter().flatten().filter(|entry| keys.is_empty() || keys.contains(entry.name));
+        let is_wanted = |name: &str| keys.is_empty() || keys.contains(name);
+        let outcome: Result<Vec<_>, _> = if !is_free && repeats > MAX_REPEATS {
+            Err(Refusal::new(ErrorCode::InvalidRequest, "Too many repeated resources."))
+        } else if resource.resource_type == resource_type::BROKER_LOGGER {
+            let all = broker_loggers::describe(cx, &resource.resource_name);
+            all.map(|all| all.into_iter().filter(|it| is_wanted(&it.name)).collect())
+        } else {
+            entries(cx, &image, resource).map(|all| {
+                all.into_iter().filter(|it| is_wanted(it.name)).map(|it| describe(it, &request)).collect()
+            })
+        };
+        let (code, message) = status(&outcome);
         results.push(
             DescribeConfigsResult::default()
                 .with_error_code(code)
                 .with_error_message(Some(message.unwrap_or_default()))
                 .with_resource_type(resource.resource_type)
                 .with_resource_name(resource.resource_name.clone())
-                .with_configs(wanted.map(|entry| describe(entry, &request)).collect()),
+                .with_configs(outcome.unwrap_or_default()),
         );
         if results.len() % RESOURCES_PER_TURN == 0 {
             futures_lite::future::yield_now().await;

@@ -101,7 +101,7 @@ impl Fetcher {
             }
             if failing_since.get_or_insert_with(Instant::now).elapsed() > QUIET_FAILURE {
                 failing_since = None;
-                self.shard.complain(format_args!("cannot replicate from broker {}: {why}", self.lane.leader));
+                tracing::warn!("cannot replicate from broker {}: {why}", self.lane.leader);
             }
             task::until(Instant::now() + pause, self.changed.wait()).await;
             pause = RECONNECT_PAUSES.1.min(pause * 2);

@@ -215,7 +215,7 @@ impl Shard {
         if let Some(following) = &mut replica.following {
             following.paused = Some((Instant::now() + FAULT_PAUSE, FAULT_PAUSE));
             let (name, index) = (&replica.route.topic.name, replica.id.index);
-            self.complain(format_args!("{name}-{index} is not being replicated: {why}"));
+            tracing::warn!("{name}-{index} is not being replicated: {why}");
         }
     }
 
