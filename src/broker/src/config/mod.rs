@@ -20,7 +20,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 pub use balancing::BalancingConfig;
 pub use cluster::ClusterConfig;
@@ -52,7 +52,7 @@ pub(crate) fn one_line(error: &impl ToString) -> String {
 }
 
 /// Each field is the key of much the same name; `docs/configuration.md` describes them.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     pub node_id: BrokerId,
     pub rack: Option<String>,
@@ -115,6 +115,13 @@ pub struct Config {
 
     /// The file and the overrides, as given.
     pub settings: Settings,
+}
+
+/// Leaves out the settings, which hold passwords.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("node_id", &self.node_id).finish_non_exhaustive()
+    }
 }
 
 impl Config {
