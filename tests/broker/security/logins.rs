@@ -114,6 +114,7 @@ fn a_token_is_checked_against_the_latest_keys_and_bounds_its_session() {
     };
     assert!((1..=600_000).contains(&lifetime_ms(old.token("ann", 600))));
     assert_eq!([old.token("ann", -600), new.token("ann", 600)].map(lifetime_ms), [0, 0]);
+    wait_until("the cause to be logged", || it.broker.output().contains("the token of \"ann\" expired"));
 
     std::fs::write(url.trim_start_matches("file:"), new.jwks()).unwrap();
     wait_until("the new key", || lifetime_ms(new.token("ann", 600)) > 0);

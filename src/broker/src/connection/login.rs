@@ -98,7 +98,9 @@ impl<'a> Connection<'a> {
         let (mechanism, exchange, is_bare) = self.agree_on_mechanism().await?;
         let mut exchange = Some(exchange);
         while let Some(begun) = exchange.take() {
-            let frame = self.next_frame().await?;
+            // Some clients hang up on a refused token, where they should acknowledge the refusal.
+            let refused = |error: &LoginError| Closed::Login(format!("{mechanism}: {}", error.logged));
+            let frame = self.next_frame().await.map_err(|closed| begun.refusal().map_or(closed, refused))?;
             let (head, token) = if is_bare { (None, frame) } else { self.unwrap_token(frame).await? };
             let (image, (renews, user)) =
                 (self.cx.image(), (self.session.login.is_some(), self.session.identity.user().to_owned()));
