@@ -25,7 +25,7 @@ mod usage;
 mod write;
 mod write_behind;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
