@@ -17,6 +17,7 @@ mod greedy_clients;
 mod groups;
 mod hot_path;
 mod http;
+mod https;
 mod idempotence;
 mod log_moves;
 mod logging;

@@ -26,6 +26,7 @@ pub fn check(config: &Config) -> Findings {
     let errors = [
         DataPlane::check(config).err().map(|error| error.to_string()),
         congestion.and_then(|name| listen::check_congestion_control(name).err()),
+        crate::http::Tls::load(config).err().map(|error| error.0),
         shared_port(config),
         overlapping_dirs(&config.log_dirs),
     ];

@@ -44,6 +44,8 @@ pub(crate) enum Cause {
     Service(#[from] ServiceError),
     #[error(transparent)]
     Plane(#[from] PlaneError),
+    #[error(transparent)]
+    HttpTls(#[from] shardlog_security::SecurityError),
     #[error("the control thread cannot start: {0}; check the limit on open files (`ulimit -n`)")]
     Control(io::Error),
 }
@@ -53,7 +55,8 @@ pub struct Ready<'a> {
     config: &'a Config,
     image: &'a Image,
     listeners: &'a [Acceptor],
-    http: Option<Address>,
+    /// The URL of its HTTP listener.
+    http: Option<String>,
     shard_cpus: &'a [usize],
 }
 
@@ -76,6 +79,8 @@ pub fn serve(config: Config, on_ready: impl FnOnce(&Ready)) -> Result<(), ServeE
 
 async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), Cause> {
     let stop = stop_signal().map_err(Cause::Control)?;
+    let tls = http::Tls::load(&config)?;
+    tls.iter().try_for_each(http::Tls::keep_fresh).map_err(Cause::Control)?;
     // Ports come first: if one is taken nothing has been touched, and clients queue while logs are opened.
     let options = SocketOptions {
         backlog: config.socket_listen_backlog,
@@ -92,9 +97,9 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
         .transpose()?;
     let monitor = Arc::new(Monitor::default());
     let http = http.map(|acceptor| {
-        let address = acceptor.address.clone();
-        tokio::spawn(http::serve(acceptor, monitor.clone(), config.clone()));
-        address
+        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, acceptor.address);
+        tokio::spawn(http::serve(acceptor, tls, monitor.clone(), config.clone()));
+        url
     });
 
     let cluster = &config.cluster;
@@ -117,7 +122,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
 struct Node {
     config: Arc<Config>,
     listeners: Vec<Acceptor>,
-    http: Option<Address>,
+    http: Option<String>,
     monitor: Arc<Monitor>,
     dirs: &'static mut DataDirs,
     metadata: Metadata,
@@ -239,7 +244,8 @@ impl fmt::Display for Ready<'_> {
             }
         }
         if let Some(http) = &self.http {
-            writeln!(f, "  http      http://{http}/metrics")?;
+            writeln!(f, "  console   {http}/")?;
+            writeln!(f, "  http      {http}/metrics")?;
         }
         if let endpoints @ [_, ..] = &config.cluster.etcd_endpoints[..] {
             writeln!(

@@ -5,6 +5,7 @@ mod console;
 mod guard;
 mod monitoring;
 mod shards;
+mod tls;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -21,6 +22,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::prometheus_text;
+pub(crate) use tls::Tls;
 use tokio::task::JoinHandle;
 
 use crate::config::Config;
@@ -45,12 +47,17 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, config: Arc<Config>) -> Infallible {
+pub async fn serve(
+    acceptor: Acceptor,
+    tls: Option<Tls>,
+    monitor: Arc<Monitor>,
+    config: Arc<Config>,
+) -> Infallible {
     let guard = Arc::new(Guard {
         token: config.http_token.clone(),
         is_on_loopback: acceptor.is_on_loopback(),
         host: acceptor.address.host.clone(),
-        has_authorizer: config.settings.get("authorizer.class.name").is_some_and(|class| !class.is_empty()),
+        has_authorizer: config.security.authorizer.is_some(),
     });
     let routes = Router::new()
         .route("/health/live", get(async || "live\n"))
@@ -71,7 +78,9 @@ pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, config: Arc<Config
     protocol.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_REQUEST_HEAD_BYTES);
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
-        let stream = TokioIo::new(acceptor.accept().await);
+        let stream = acceptor.accept().await;
+        // TLS writes a reply in several pieces.
+        _ = stream.set_nodelay(true);
         connections.retain(|connection| !connection.is_finished());
         if connections.len() == MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
@@ -80,9 +89,16 @@ pub async fn serve(acceptor: Acceptor, monitor: Arc<Monitor>, config: Arc<Config
             // Its descriptor is free only once it has run.
             _ = oldest.await;
         }
-        connections.push_back(tokio::spawn(
-            protocol.serve_connection(stream, TowerToHyperService::new(routes.clone())),
-        ));
+        let (protocol, tls, service) =
+            (protocol.clone(), tls.clone(), TowerToHyperService::new(routes.clone()));
+        connections.push_back(tokio::spawn(async move {
+            match tls {
+                None => protocol.serve_connection(TokioIo::new(stream), service).await.ok(),
+                Some(tls) => {
+                    protocol.serve_connection(TokioIo::new(tls.accept(stream).await?), service).await.ok()
+                }
+            }
+        }));
     }
 }
 
