@@ -4,8 +4,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
+use shardlog_harness::pki::Authority;
 use shardlog_harness::raw::Transactor;
-use shardlog_harness::{Batch, Broker, Codec, Record, wait_for};
+use shardlog_harness::{Batch, Broker, Codec, Record, wait_for, wait_to_see};
 
 /// A broker that is slow for a moment gives a 503 or a gap.
 #[track_caller]
@@ -158,4 +159,36 @@ fn what_is_read_of_huge_records_is_bounded() {
     assert_eq!(*large, json!({ "size": 1_200_000, "truncated": true, "text": "v".repeat(4096) }));
     let most = read("offset=2&limit=500&max_bytes=1048576");
     assert_eq!((offsets(&most), &most["next_offset"]), (vec![2], &json!(3)));
+}
+
+#[test]
+fn behind_tls_a_login_and_an_authorizer_the_broker_reads_as_itself_for_the_tokens_holder() {
+    let (authority, mut broker) = (Authority::new("ca"), Broker::start());
+    let topic = broker.connect().create_topic("t", 1, &[]);
+    broker.connect().append(&topic, 0, &Batch::of(["guarded"]));
+    let listener = format!("SASL_SSL://{}", broker.address());
+    let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="broker" password="pw" user_broker="pw";"#;
+    for (key, value) in [
+        ("listeners", &*listener),
+        ("ssl.keystore.location", &authority.issue("broker").keystore),
+        ("ssl.truststore.location", &authority.truststore()),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("listener.name.sasl_ssl.plain.sasl.jaas.config", jaas),
+        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+        ("super.users", "User:broker"),
+        ("http.token", "s3cret"),
+    ] {
+        broker.set(key, value);
+    }
+    let path = "/api/topics/t/records?partition=0";
+    let read = |broker: &Broker| broker.http_get_with(path, &["Authorization: Bearer s3cret"]).body;
+    broker.restart();
+    assert!(read(&broker).contains("set sasl.mechanism.inter.broker.protocol"));
+
+    broker.set("sasl.mechanism.inter.broker.protocol", "PLAIN").restart();
+    wait_to_see("the record", || read(&broker), |body| body.contains("guarded"));
+    let statuses =
+        ["/", "/metrics", "/api/shards", "/api/clients", path].map(|path| broker.http_get(path).status);
+    assert_eq!(statuses, [200, 200, 401, 401, 401]);
 }

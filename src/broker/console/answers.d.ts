@@ -82,7 +82,14 @@ interface Shard {
 }
 
 interface Plan {
-  moves: { topic: string | null; partition: number | null; from: number; to: number; load: number; error: string | null }[];
+  moves: {
+    topic: string | null;
+    partition: number | null;
+    from: number;
+    to: number;
+    load: number;
+    error: string | null;
+  }[];
   before: number[];
   after: number[];
 }
@@ -204,4 +211,25 @@ interface Reassignment {
   waiting_for: number[];
   bytes: number;
   copied_bytes: number;
+}
+
+interface ClientRates {
+  client_id: string;
+  principal: string;
+  host: string;
+  requests_per_second: number;
+  received_bytes_per_second: number;
+  sent_bytes_per_second: number;
+  mean_latency_ms: number;
+}
+
+type Stage = "queue" | "handler" | "other_shard" | "disk" | "replication" | "send";
+
+interface SlowRequest extends Record<`${Stage}_ms`, number> {
+  time_ms: number;
+  api: string;
+  client_id: string;
+  topic: string | null;
+  partition: number | null;
+  total_ms: number;
 }

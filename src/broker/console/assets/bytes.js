@@ -12,7 +12,9 @@ const JSON_TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\
 
 /** @param {Field} field */
 function bytesOf({ text, base64 }) {
-  return text === undefined ? Uint8Array.from(atob(base64 ?? ""), (it) => it.charCodeAt(0)) : new TextEncoder().encode(text);
+  return text === undefined
+    ? Uint8Array.from(atob(base64 ?? ""), (it) => it.charCodeAt(0))
+    : new TextEncoder().encode(text);
 }
 
 /** @param {Field} field */
@@ -20,8 +22,12 @@ const textOf = (field) => field.text ?? new TextDecoder().decode(bytesOf(field))
 
 /** Shows control characters, and those that would reorder the text. @param {string} text */
 function visible(text) {
-  const picture = (/** @type {string} */ it) => (it < " " ? String.fromCharCode(0x2400 + it.charCodeAt(0)) : "\ufffd");
-  return text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, picture);
+  /** @param {string} it */
+  const escape = (it) => {
+    const code = it.charCodeAt(0).toString(16);
+    return code.length > 2 ? `\\u${code.padStart(4, "0")}` : `\\x${code.padStart(2, "0")}`;
+  };
+  return text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, escape);
 }
 
 /** @param {Uint8Array} bytes */

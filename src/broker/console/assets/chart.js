@@ -51,10 +51,12 @@ function stretches(samples, { value }) {
  * @param {number} chart.least The top of the scale when all is quiet.
  * @param {string} [chart.idle] What to say if there are no values.
  */
-export function chart({ title, samples: all, windowMs, series, format, least, idle }) {
+export function chart({ title, samples: all, windowMs: wantedMs, series, format, least, idle }) {
   const end = all.at(-1)?.at_ms ?? Date.now();
+  const samples = all.filter((it) => it.at_ms >= end - wantedMs);
+  // Samples are not exactly a second apart, and the line should begin at the axis.
+  const windowMs = samples.length > 1 && samples[0].at_ms - (end - wantedMs) < 1500 ? end - samples[0].at_ms : wantedMs;
   const start = end - windowMs;
-  const samples = all.filter((it) => it.at_ms >= start);
   const lines = series.map((it) => stretches(samples, it));
   const top = ceiling(Math.max(least, ...lines.flat(2).map(([, y]) => y)));
   /** @param {number} ms */
@@ -65,7 +67,10 @@ export function chart({ title, samples: all, windowMs, series, format, least, id
   const paths = lines.map((line, index) => {
     const curves = line.map((points) => `M${points.map(([ms, value]) => `${x(ms)} ${y(value)}`).join("L")}h0`);
     const areas = line.map((points, place) => `${curves[place]}V100H${x(points[0][0])}z`);
-    return [h(`path.area.series-${index}`, { d: areas.join("") }), h(`path.line.series-${index}`, { d: curves.join("") })];
+    return [
+      h(`path.area.series-${index}`, { d: areas.join("") }),
+      h(`path.line.series-${index}`, { d: curves.join("") }),
+    ];
   });
   const picked = samples.find((it) => it.at_ms === pickedMs);
   const shown = picked ?? samples.at(-1);
@@ -89,12 +94,19 @@ export function chart({ title, samples: all, windowMs, series, format, least, id
   const plot = h(
     "div.plot",
     { tabindex: 0, role: "img", "aria-label": label, onpointermove, onkeydown, onpointerleave: leave, onblur: leave },
-    GRID.map((share) => h("div.rule", { style: `bottom: ${share * 100}%` }, h("span", {}, share ? format(top * share) : "0"))),
+    GRID.map((share) =>
+      h("div.rule", { style: `bottom: ${share * 100}%` }, h("span", {}, share ? format(top * share) : "0")),
+    ),
     h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, paths),
     picked && h("div.cursor", { style: `left: ${x(picked.at_ms)}%` }),
     lines.flat().length === 0 && h("p.idle", {}, idle ?? "Waiting for the first sample"),
   );
   const times = [start, start + windowMs / 2, end].map((ms) => h("span", {}, clock(ms)));
-  const caption = h("figcaption", {}, h("h3", {}, title, picked && h("span.faint", {}, ` at ${clock(picked.at_ms)}`)), h("ul.legend", {}, legend));
+  const caption = h(
+    "figcaption",
+    {},
+    h("h3", {}, title, picked && h("span.faint", {}, ` at ${clock(picked.at_ms)}`)),
+    h("ul.legend", {}, legend),
+  );
   return h("figure.chart", { "aria-label": title }, caption, plot, h("div.times", { "aria-hidden": "true" }, times));
 }

@@ -53,7 +53,10 @@ export function openDialog(title, body, action) {
     } catch (cause) {
       const { status, message } = asApiError(cause);
       const need = token.get() ? "The broker refused that token." : "Changes need the broker's http.token.";
-      patch(outcome, [h("p.banner.bad", { role: "alert" }, status === 401 ? need : sentence(message)), status === 401 && tokenField()]);
+      patch(outcome, [
+        h("p.banner.bad", { role: "alert" }, status === 401 ? need : sentence(message)),
+        status === 401 && tokenField(),
+      ]);
       outcome.querySelector("input")?.focus();
     }
     confirm.ariaDisabled = null;

@@ -26,7 +26,8 @@ export function bytes(value) {
 export const byteRate = (value) => `${bytes(value)}/s`;
 
 /** @param {number} share */
-export const percent = (share) => `${share > 0 && share < 0.0995 ? (share * 100).toFixed(1) : Math.round(share * 100)}%`;
+export const percent = (share) =>
+  `${share > 0 && share < 0.0995 ? (share * 100).toFixed(1) : Math.round(share * 100)}%`;
 
 /** @param {number} ms */
 export function latency(ms) {
@@ -37,7 +38,13 @@ export function latency(ms) {
 /** @param {number} ms */
 export function span(ms) {
   /** @type {[string, number][]} */
-  const units = [["year", 31_536e6], ["day", 864e5], ["hour", 36e5], ["minute", 6e4], ["second", 1e3]];
+  const units = [
+    ["year", 31_536e6],
+    ["day", 864e5],
+    ["hour", 36e5],
+    ["minute", 6e4],
+    ["second", 1e3],
+  ];
   const [unit, size] = units.find(([, size]) => ms >= size) ?? ["millisecond", 1];
   return `${threeDigits.format(ms / size)} ${unit}${ms === size ? "" : "s"}`;
 }
@@ -64,5 +71,9 @@ export function ranges(sorted) {
   return runs.map((run) => run.join("–")).join(", ");
 }
 
-/** The broker's messages are fragments. @param {string} text */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
+/** The broker's messages are fragments, and some begin with a name that must keep its case. @param {string} text */
+export const sentence = (text) =>
+  text.replace(
+    /^(the|there|th[ie]se?|that|a|it|broker|groups?|gave|lost|cannot) /,
+    (word) => word[0].toUpperCase() + word.slice(1),
+  ) + (text.endsWith(".") ? "" : ".");

@@ -5,6 +5,7 @@ import { submitted, tokenField } from "./dialog.js";
 import { byId, h, patch } from "./dom.js";
 import { count, sentence } from "./format.js";
 import { refresh, start, state, togglePause } from "./live.js";
+import { clientsPage } from "./pages/clients.js";
 import { groupPage, groupsPage } from "./pages/groups.js";
 import { overviewPage } from "./pages/overview.js";
 import { reassignmentsPage } from "./pages/reassignments.js";
@@ -19,6 +20,7 @@ const SECTIONS = /** @type {const} */ ([
   { name: "topics", title: "Topics", load: topicsPage },
   { name: "groups", title: "Groups", load: groupsPage },
   { name: "reassignments", title: "Reassignments", load: reassignmentsPage },
+  { name: "clients", title: "Clients", load: clientsPage },
 ]);
 const THEME_KEY = "shardlog.theme";
 
@@ -27,9 +29,14 @@ function locate() {
   const { parts, query } = current();
   const section = SECTIONS.find((it) => it.name === (parts[0] ?? "overview"));
   const group = query.get("id");
-  if (section?.name === "topics" && parts[1]) return { section, item: parts[1], load: () => topicPage(parts[1], parts[2]) };
+  if (section?.name === "topics" && parts[1])
+    return { section, item: parts[1], load: () => topicPage(parts[1], parts[2]) };
   if (section?.name === "groups" && group !== null) return { section, item: group, load: () => groupPage(group) };
-  return { section, item: null, load: section?.load ?? (() => Promise.reject(new ApiError(404, "there is no such page"))) };
+  return {
+    section,
+    item: null,
+    load: section?.load ?? (() => Promise.reject(new ApiError(404, "there is no such page"))),
+  };
 }
 
 /** What changes when the page does, and not when it is only filtered or paged. */
@@ -44,7 +51,13 @@ function navigation() {
   return SECTIONS.map((it) => {
     const tone = it.name === "reassignments" ? "info" : grave ? "bad" : "warn";
     const props = { href: link([it.name]), "aria-current": it === locate().section && "page" };
-    return h("a", props, icon(it.name), h("span.label", {}, it.title), !!counts[it.name] && badge(tone, count(counts[it.name])));
+    return h(
+      "a",
+      props,
+      icon(it.name),
+      h("span.label", {}, it.title),
+      !!counts[it.name] && badge(tone, count(counts[it.name])),
+    );
   });
 }
 
@@ -66,13 +79,23 @@ function about() {
   return [
     cluster && h("p", {}, h("b", {}, `Broker ${cluster.broker}`), h("span", {}, `shardlog ${cluster.version}`)),
     token.get() && cluster && h("button", { "data-key": "forget", onclick: forget }, "Forget the token"),
-    h("div", { "data-key": "theme" }, segments("Theme", themes, document.documentElement.dataset.theme ?? "auto", setTheme)),
+    h(
+      "div",
+      { "data-key": "theme" },
+      segments("Theme", themes, document.documentElement.dataset.theme ?? "auto", setTheme),
+    ),
   ];
+}
+
+/** @param {ApiError} error */
+function standstill({ status }) {
+  if (status === 401 || status === 403) return ["plain", "Locked"];
+  return status === 0 ? ["bad", "Reconnecting"] : ["warn", status === 400 ? "Stopped" : "Retrying"];
 }
 
 function heading() {
   const { section, item } = locate();
-  const [tone, text] = state.paused ? ["plain", "Paused"] : state.error?.status === 0 ? ["bad", "Reconnecting"] : ["good", "Live"];
+  const [tone, text] = state.paused ? ["plain", "Paused"] : state.error ? standstill(state.error) : ["good", "Live"];
   const title = state.paused ? "Resume updates" : "Pause updates";
   return h(
     "header.top",
@@ -87,14 +110,20 @@ function heading() {
 function failure({ status, message }) {
   if (status === 401) {
     const onsubmit = (/** @type {SubmitEvent} */ event) => submitted(event) && refresh();
-    const refused = token.get() && h("p.banner.bad", { role: "alert", "data-key": "refused" }, "The broker refused that token.");
+    const refused =
+      token.get() && h("p.banner.bad", { role: "alert", "data-key": "refused" }, "The broker refused that token.");
     const form = h("form.login", { onsubmit }, tokenField(), h("button.primary", {}, "Unlock"), refused);
     return empty("lock", "This needs the token", "Enter the broker's http.token. It is kept in this tab only.", form);
   }
   if (status === 403) return empty("lock", "Not allowed", sentence(message));
   if (status === 404) return empty("search", "Not found", sentence(message));
   const retry = h("button", { onclick: refresh }, "Try again");
-  return empty("alert", status === 0 ? "No connection" : "This cannot be shown", h("p", { role: "alert" }, sentence(message)), retry);
+  return empty(
+    "alert",
+    status === 0 ? "No connection" : "This cannot be shown",
+    h("p", { role: "alert" }, sentence(message)),
+    retry,
+  );
 }
 
 /** @param {Cluster} cluster */
@@ -115,7 +144,9 @@ function content() {
   const isPassing = !error || error.status < 400 || error.status >= 500;
   if (view && cluster && isPassing) {
     return [
-      ...(error ? [banner("bad", `${sentence(error.message)} This is what it last showed.`)] : warnings(cluster).map((it) => banner("warn", it))),
+      ...(error
+        ? [banner("bad", `${sentence(error.message)} This is what it last showed.`)]
+        : warnings(cluster).map((it) => banner("warn", it))),
       h(error ? "div.page.stale" : "div.page", { "data-key": identity() }, view.draw(cluster)),
     ];
   }
@@ -130,7 +161,8 @@ function render() {
   patch(byId("about"), about());
   const tabs = section?.name === "topics" && item !== null && state.error?.status !== 404 && topicTabs(item);
   patch(byId("main"), [heading(), tabs, content()].flat());
-  if (state.error?.status === 401) /** @type {HTMLElement | null} */ (byId("main").querySelector("[name=token]"))?.focus();
+  if (state.error?.status === 401)
+    /** @type {HTMLElement | null} */ (byId("main").querySelector("[name=token]"))?.focus();
 }
 
 let shown = identity();

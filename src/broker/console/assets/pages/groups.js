@@ -21,7 +21,12 @@ const protocol = ({ type }) => (type === "consumer" ? "Consumer (KIP-848)" : "Cl
 function lagCell(rows) {
   const most = Math.max(1, ...rows.map((it) => it.lag ?? 0));
   return (/** @type {{ lag: number | null }} */ { lag }) =>
-    h("span.meter.lag", {}, h("span", {}, count(lag)), h("span.bar.warn", {}, h("span", { style: `width: ${((lag ?? 0) / most) * 100}%` })));
+    h(
+      "span.meter.lag",
+      {},
+      h("span", {}, count(lag)),
+      h("span.bar.warn", {}, h("span", { style: `width: ${((lag ?? 0) / most) * 100}%` })),
+    );
 }
 
 /** @returns {Promise<import("../live.js").View>} */
@@ -32,7 +37,12 @@ export async function groupsPage() {
   const none = () =>
     search
       ? empty("search", "No group matches", "Try a shorter part of its id.")
-      : empty("groups", "No groups yet", "A group appears once a consumer joins it:", h("code.command", {}, "shardlog consume greetings --group readers"));
+      : empty(
+          "groups",
+          "No groups yet",
+          "A group appears once a consumer joins it:",
+          h("code.command", {}, "shardlog consume greetings --group readers"),
+        );
   const list = () =>
     table(groups, (it) => it.id, [
       { title: "Group", kind: "name", cell: (it) => h("a", { href: link(["groups"], { id: it.id }) }, clipped(it.id)) },
@@ -45,39 +55,74 @@ export async function groupsPage() {
       { title: "Lag", kind: "number", cell: lagCell(groups) },
     ]);
   const tools = () => h("header", {}, searchBox("Search groups"), h("div.aside", {}, faint(plural(total, "group"))));
-  return { problems, refreshMs: refresh_ms, draw: () => h("section.card", {}, tools(), total ? list() : none(), pager(total)) };
+  return {
+    problems,
+    refreshMs: refresh_ms,
+    draw: () => h("section.card", {}, tools(), total ? list() : none(), pager(total)),
+  };
 }
 
 /** @param {string} id @returns {Promise<import("../live.js").View>} */
 export async function groupPage(id) {
   /** @type {DescribedGroup} */
-  const group = await get("group", { id, sort: current().query.get("sort"), skip: numberIn("skip"), skip_members: numberIn("members") });
+  const group = await get("group", {
+    id,
+    sort: current().query.get("sort"),
+    skip: numberIn("skip"),
+    skip_members: numberIn("members"),
+  });
   const summary = () =>
     figures([
-      { label: "State", value: stateName(group.state), note: `${protocol(group)} protocol`, tone: toneOf(group.state) === "warn" && "warn" },
-      { label: "Members", value: count(group.member_count), note: group.assignor ? ["Assignor: ", clipped(group.assignor)] : "No assignor" },
-      { label: "Lag", value: count(group.lag), note: `Over ${plural(group.partition_count ?? 0, "partition")} of ${plural(group.topic_count ?? 0, "topic")}` },
+      {
+        label: "State",
+        value: stateName(group.state),
+        note: `${protocol(group)} protocol`,
+        tone: toneOf(group.state) === "warn" && "warn",
+      },
+      {
+        label: "Members",
+        value: count(group.member_count),
+        note: group.assignor ? ["Assignor: ", clipped(group.assignor)] : "No assignor",
+      },
+      {
+        label: "Lag",
+        value: count(group.lag),
+        note: `Over ${plural(group.partition_count ?? 0, "partition")} of ${plural(group.topic_count ?? 0, "topic")}`,
+      },
       { label: "Coordinator", value: `Broker ${group.coordinator}`, note: "Holds its commits" },
     ]);
-  return { problems: group.problems, refreshMs: group.refresh_ms, draw: () => [summary(), members(group), positions(group)] };
+  return {
+    problems: group.problems,
+    refreshMs: group.refresh_ms,
+    draw: () => [summary(), members(group), positions(group)],
+  };
 }
 
 /** @param {Member} member */
 function assignment({ assignment }) {
-  const topics = assignment.slice(0, TOPICS_SHOWN).map((it) => h("div.share", {}, topicLink(it.topic), faint(clipped(ranges(it.partitions)))));
+  const topics = assignment
+    .slice(0, TOPICS_SHOWN)
+    .map((it) => h("div.share", {}, topicLink(it.topic), faint(clipped(ranges(it.partitions)))));
   const more = assignment.length > TOPICS_SHOWN && faint(`and ${count(assignment.length - TOPICS_SHOWN)} more`);
   return topics.length ? [...topics, more] : faint("Nothing");
 }
 
 /** @param {DescribedGroup} group */
 function members({ members, member_count }) {
-  if (!member_count) return card("Members", null, empty("groups", "No members", "No consumer of this group is running."));
+  if (!member_count)
+    return card("Members", null, empty("groups", "No members", "No consumer of this group is running."));
   return card(
     "Members",
     null,
     table(members, (it) => it.member_id, [
       { title: "Client id", kind: "name", cell: (it) => clipped(it.client_id) },
-      { title: "Member id", cell: (it) => [faint(clipped(it.member_id)), it.instance_id !== null && h("div", {}, "Instance ", clipped(it.instance_id))] },
+      {
+        title: "Member id",
+        cell: (it) => [
+          faint(clipped(it.member_id)),
+          it.instance_id !== null && h("div", {}, "Instance ", clipped(it.instance_id)),
+        ],
+      },
       { title: "Host", cell: (it) => h("code", {}, it.host.replace(/^\//, "")) },
       { title: "Assignment", cell: assignment },
     ]),
@@ -87,10 +132,20 @@ function members({ members, member_count }) {
 
 /** @param {DescribedGroup} group */
 function positions({ partitions, partition_count }) {
-  if (!partition_count) return card("Offsets", null, empty("topics", "No offsets", "The group has committed nothing yet."));
+  if (!partition_count)
+    return card("Offsets", null, empty("topics", "No offsets", "The group has committed nothing yet."));
   /** @param {Position} it */
   const committed = ({ topic, partition, committed: offset }) =>
-    offset === null ? UNKNOWN : h("a", { href: link(["topics", topic, "records"], { partition, offset, ascending: true }), title: "The records that it reads next" }, count(offset));
+    offset === null
+      ? UNKNOWN
+      : h(
+          "a",
+          {
+            href: link(["topics", topic, "records"], { partition, offset, ascending: true }),
+            title: "The records that it reads next",
+          },
+          count(offset),
+        );
   return card(
     "Offsets",
     faint("Lag is the end offset less the committed one"),

@@ -6,7 +6,18 @@ import { h } from "../dom.js";
 import { UNKNOWN, byteRate, bytes, count, latency, plural, rate } from "../format.js";
 import { adjust, current, link, numberIn } from "../route.js";
 import { loadTraffic } from "../traffic.js";
-import { PLACEMENT_COLUMNS, badge, card, faint, figures, meter, pager, segments, table, topicLink } from "../widgets.js";
+import {
+  PLACEMENT_COLUMNS,
+  badge,
+  card,
+  faint,
+  figures,
+  meter,
+  pager,
+  segments,
+  table,
+  topicLink,
+} from "../widgets.js";
 
 const UNHEALTHY_ROWS = 5;
 const DISKS_EVERY_MS = 5000;
@@ -48,7 +59,12 @@ export async function overviewPage() {
   return {
     refreshMs: 1000,
     problems: space.problems,
-    draw: (cluster) => [summary(cluster), unhealthy.total > 0 && attention(unhealthy), traffic(cluster, samples), brokers(cluster)],
+    draw: (cluster) => [
+      summary(cluster),
+      unhealthy.total > 0 && attention(unhealthy),
+      traffic(cluster, samples),
+      brokers(cluster),
+    ],
   };
 }
 
@@ -64,7 +80,11 @@ function summary({ brokers, controller, topics, partitions, unhealthy }) {
       note: controller === null ? "No controller" : `Broker ${controller} is the controller`,
       tone: (down > 0 || controller === null) && "bad",
     },
-    { label: "Partitions", value: count(partitions), note: h("a", { href: link(["topics"]) }, `In ${plural(topics, "topic")}`) },
+    {
+      label: "Partitions",
+      value: count(partitions),
+      note: h("a", { href: link(["topics"]) }, `In ${plural(topics, "topic")}`),
+    },
     {
       label: "Offline",
       value: count(unhealthy.offline),
@@ -74,7 +94,11 @@ function summary({ brokers, controller, topics, partitions, unhealthy }) {
     {
       label: "Under-replicated",
       value: count(short),
-      note: unhealthy.under_min_isr ? `${count(unhealthy.under_min_isr)} below min ISR` : short ? "Still taking writes" : "No follower is behind",
+      note: unhealthy.under_min_isr
+        ? `${count(unhealthy.under_min_isr)} below min ISR`
+        : short
+          ? "Still taking writes"
+          : "No follower is behind",
       tone: unhealthy.under_min_isr ? "bad" : short > 0 && "warn",
     },
     { label: "Stored", value: bytes(stored), note: "Over all replicas" },
@@ -151,7 +175,11 @@ function fullness(disks) {
   const [worst] = known.sort((one, other) => other.used - one.used);
   if (!worst) return UNKNOWN;
   const tone = worst.used > 0.95 ? "bad" : worst.used > 0.9 ? "warn" : "info";
-  return h("span", { title: worst.path }, meter(worst.used, "Disk space taken", tone, `${bytes(worst.usable_bytes)} free`));
+  return h(
+    "span",
+    { title: worst.path },
+    meter(worst.used, "Disk space taken", tone, `${bytes(worst.usable_bytes)} free`),
+  );
 }
 
 /** @param {Cluster} cluster */
@@ -165,7 +193,10 @@ function brokers(cluster) {
     faint(["Cluster ", h("code", {}, cluster.cluster_id)]),
     table(cluster.brokers, (it) => it.id, [
       { title: "Broker", cell: (it) => [h("b", {}, it.id), it.id === cluster.broker && faint(" (this one)")] },
-      { title: "Status", cell: (it) => [badge(...STATES[it.state]), it.id === cluster.controller && badge("info", "Controller")] },
+      {
+        title: "Status",
+        cell: (it) => [badge(...STATES[it.state]), it.id === cluster.controller && badge("info", "Controller")],
+      },
       { title: "Listeners", cell: (it) => it.listeners.map((listener) => h("div", {}, h("code", {}, listener))) },
       { title: "Rack", cell: (it) => it.rack ?? faint(UNKNOWN) },
       { title: "Shards", kind: "number", cell: (it) => count(it.shards) },

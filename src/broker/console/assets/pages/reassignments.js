@@ -27,7 +27,10 @@ export async function reassignmentsPage() {
   const answer = await get("reassignments", { skip: numberIn("skip") });
   if (answer.total === 0) {
     history = [];
-    const advice = ["Moves between brokers appear here, with their progress. To plan some:", h("code.command", {}, "shardlog cluster rebalance --dry-run")];
+    const advice = [
+      "Moves between brokers appear here, with their progress. To plan some:",
+      h("code.command", {}, "shardlog cluster rebalance --dry-run"),
+    ];
     return { draw: () => h("section.card", {}, empty("check", "No partition is moving", ...advice)) };
   }
   const isStuck = answer.reassignments.some((it) => it.waiting_for.length > 0);
@@ -44,7 +47,11 @@ function summary(answer, speed, isStuck) {
   return figures([
     { label: "Partitions moving", value: count(answer.total), note: "Each leaves the list when it is done" },
     { label: "Copied", value: percent(share(answer)), note: `${bytes(answer.copied_bytes)} of ${bytes(answer.bytes)}` },
-    { label: "Time left", value: speed ? span(Math.ceil(left / speed) * 1000) : UNKNOWN, note: speed ? `Gaining ${byteRate(speed)}` : isStuck ? "A broker is down" : "No gain seen yet" },
+    {
+      label: "Time left",
+      value: speed ? span(Math.ceil(left / speed) * 1000) : UNKNOWN,
+      note: speed ? `Gaining ${byteRate(speed)}` : isStuck ? "A broker is down" : "No gain seen yet",
+    },
   ]);
 }
 
@@ -58,7 +65,13 @@ function list({ reassignments, total }) {
       { title: "Partition", kind: "number", cell: (it) => it.partition },
       { title: "From", cell: (it) => brokerChips(it.from, (id) => !it.to.includes(id) && ["leaving", "gives it up"]) },
       { title: "To", cell: (it) => brokerChips(it.to, (id) => !it.from.includes(id) && ["leader", "is copying it"]) },
-      { title: "Status", cell: (it) => (it.waiting_for.length ? badge("bad", `Waiting for broker ${it.waiting_for.join(", ")}`) : badge("info", "Copying")) },
+      {
+        title: "Status",
+        cell: (it) =>
+          it.waiting_for.length
+            ? badge("bad", `Waiting for broker ${it.waiting_for.join(", ")}`)
+            : badge("info", "Copying"),
+      },
       { title: "Progress", kind: "wide", cell: (it) => meter(share(it), "Copied") },
       { title: "Copied", kind: "number", cell: (it) => `${bytes(it.copied_bytes)} of ${bytes(it.bytes)}` },
     ]),

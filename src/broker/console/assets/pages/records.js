@@ -1,82 +1,21 @@
 // Browsing and tailing a topic's records: one partition's from any place, or the latest of each.
 
-import { asApiError, get } from "../api.js";
+import { get } from "../api.js";
 import { isJson, preview, whole } from "../bytes.js";
 import { submitted } from "../dialog.js";
 import { h } from "../dom.js";
 import { bytes, count, plural, sentence, time } from "../format.js";
 import { redraw } from "../live.js";
+import { Reading, keyOf } from "../reading.js";
 import { adjust, current, numberIn } from "../route.js";
 import { PAGE_ROWS, badge, empty, faint, icon, segments, stepButton } from "../widgets.js";
 
 /** @typedef {import("../bytes.js").Format} Format */
-/** @typedef {LogRecord & { partition: number, failure?: string, isFetchedWhole?: boolean }} Row */
+/** @typedef {import("../reading.js").Row} Row */
 
 /** Each partition takes a request, so a topic with more is browsed one partition at a time. */
 const MERGED_PARTITIONS = 64;
-const KEPT_ROWS = 200;
-const MAX_FIELD_BYTES = 1 << 20;
 const TAIL_MS = 1000;
-/** Tailing rests at least this long for each partition that it reads. */
-const REST_MS = 100;
-
-/** What has been read for one place in the address. */
-class Reading {
-  /** @type {Row[]} The newest first. */
-  rows = [];
-  /** @type {Map<number, Excerpt>} The last of each partition. */
-  excerpts = new Map();
-  /** @type {Set<string>} */
-  opened = new Set();
-  hasBegun = false;
-
-  /** @param {string} place @param {string} path */
-  constructor(place, path) {
-    this.place = place;
-    this.path = path;
-  }
-
-  /** Returns how long the broker asks to be left alone. @param {number} partition @param {import("../api.js").Query} query */
-  async read(partition, query) {
-    /** @type {Excerpt} */
-    const excerpt = await get(`${this.path}/records`, { partition, ...query });
-    // Two loads may overlap.
-    const seen = this.excerpts.get(partition)?.next_offset ?? 0;
-    const fresh = excerpt.records.filter((it) => it.offset >= seen).map((it) => ({ ...it, partition }));
-    if (excerpt.next_offset >= seen) this.excerpts.set(partition, excerpt);
-    this.rows = [...fresh.reverse(), ...this.rows];
-    if (this.excerpts.size > 1) this.rows.sort((one, other) => other.timestamp - one.timestamp);
-    this.rows = this.rows.filter((row, index) => index < KEPT_ROWS || this.opened.has(keyOf(row)));
-    return Math.max(REST_MS, excerpt.refresh_ms);
-  }
-
-  /** Reads the latest of what has not been read. @param {Partition[]} partitions */
-  async catchUp(partitions) {
-    const limit = Math.min(PAGE_ROWS, Math.ceil(KEPT_ROWS / partitions.length));
-    let restMs = 0;
-    for (const { partition, start_offset, end_offset } of partitions) {
-      const seen = this.excerpts.get(partition)?.next_offset ?? start_offset ?? 0;
-      if (end_offset === null || end_offset <= seen) continue;
-      restMs += await this.read(partition, { offset: Math.max(seen, end_offset - limit), limit });
-    }
-    return restMs;
-  }
-
-  /** @param {Row} row */
-  async readWhole(row) {
-    const query = { partition: row.partition, offset: row.offset, limit: 1, max_bytes: MAX_FIELD_BYTES };
-    try {
-      const [record] = /** @type {Excerpt} */ (await get(`${this.path}/records`, query)).records;
-      Object.assign(row, record?.offset === row.offset ? { ...record, isFetchedWhole: true } : { failure: "it has been deleted" });
-    } catch (error) {
-      row.failure = asApiError(error).message;
-    }
-    redraw();
-  }
-}
-
-/** @param {Row} row */
-const keyOf = (row) => `${row.partition}/${row.offset}`;
 
 let latest = new Reading("", "");
 addEventListener("hashchange", () => {
@@ -88,22 +27,40 @@ export async function recordsPage(path) {
   const [chosen, offset, timestamp] = ["partition", "offset", "timestamp"].map(numberIn);
   const isTailing = current().query.has("tail");
   /** @type {Paged<"partitions", Partition>} */
-  const { partitions, total, problems = [] } = await get(`${path}/partitions`, chosen === null ? { limit: MERGED_PARTITIONS } : { skip: chosen, limit: 1 });
+  const {
+    partitions,
+    total,
+    problems = [],
+  } = await get(`${path}/partitions`, chosen === null ? { limit: MERGED_PARTITIONS } : { skip: chosen, limit: 1 });
   const only = chosen ?? (total === 1 || total > MERGED_PARTITIONS ? 0 : null);
   const place = JSON.stringify([path, only, offset, timestamp]);
   const reading = (latest = latest.place === place ? latest : new Reading(place, path));
   const watched = only === null ? partitions : partitions.slice(0, 1);
+
+  const offline = watched.filter((it) => it.leader === null).length;
+  if (offline > 0 && offline === watched.length) {
+    const none = () => empty("alert", "Offline", "Records cannot be read from a partition that has no leader.");
+    return { draw: () => h("section.card", {}, tools(total, only, isTailing), none()) };
+  }
 
   let restMs = 0;
   if (!reading.hasBegun && only !== null) restMs = await reading.read(only, { offset, timestamp });
   else if (!reading.hasBegun || isTailing) restMs = await reading.catchUp(watched);
   reading.hasBegun = true;
 
-  const offline = watched.filter((it) => it.leader === null).length;
   return {
     refreshMs: isTailing ? Math.max(TAIL_MS, restMs) : 5000,
-    problems: offline ? [...problems, `${plural(offline, "partition")} cannot be read, for lack of a leader`] : problems,
-    draw: () => h("section.card", {}, tools(total, only, isTailing), list(reading, isTailing), footer(reading, only, watched, isTailing)),
+    problems: offline
+      ? [...problems, `${plural(offline, "partition")} cannot be read, for lack of a leader`]
+      : problems,
+    draw: () =>
+      h(
+        "section.card",
+        {},
+        tools(total, only, isTailing),
+        list(reading, isTailing),
+        footer(reading, only, watched, isTailing),
+      ),
   };
 }
 
@@ -128,14 +85,22 @@ function tools(total, only, isTailing) {
   const onsubmit = (event) => {
     const text = String(submitted(event).get("place")).trim();
     const isOffset = /^[\d,]+$/.test(text);
-    const ms = /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text.length === 10 ? `${text}T00:00` : text.replace(" ", "T")) : NaN;
+    const ms = /^\d{4}-\d\d-\d\d/.test(text)
+      ? Date.parse(text.length === 10 ? `${text}T00:00` : text.replace(" ", "T"))
+      : NaN;
     if (isOffset) return adjust({ ...anywhere, tail: null, ascending: true, offset: text.replaceAll(",", "") });
     if (ms >= 0) return adjust({ ...anywhere, tail: null, ascending: true, timestamp: ms });
     event.target.place.setCustomValidity("Give an offset, or a time such as 2025-03-01 14:30.");
     event.target.reportValidity();
   };
   const oninput = (/** @type {{ target: HTMLInputElement }} */ { target }) => target.setCustomValidity("");
-  const place = { name: "place", "aria-label": "Offset or time", placeholder: "Offset, or YYYY-MM-DD hh:mm", autocomplete: "off", oninput };
+  const place = {
+    name: "place",
+    "aria-label": "Offset or time",
+    placeholder: "Offset, or YYYY-MM-DD hh:mm",
+    autocomplete: "off",
+    oninput,
+  };
   return h(
     "header",
     {},
@@ -145,7 +110,11 @@ function tools(total, only, isTailing) {
       "div.aside",
       { "data-key": "aside" },
       segments("Show as", { json: "JSON", text: "Text", hex: "Hex" }, format(), (it) => adjust({ as: it })),
-      h("button", { "aria-pressed": String(isTailing), onclick: () => adjust({ tail: !isTailing, ...anywhere }) }, "Tail"),
+      h(
+        "button",
+        { "aria-pressed": String(isTailing), onclick: () => adjust({ tail: !isTailing, ...anywhere }) },
+        "Tail",
+      ),
     ),
   );
 }
@@ -156,12 +125,42 @@ function list(reading, isTailing) {
     if (isTailing) return empty("topics", "Waiting for records", "They appear here as they are written.");
     const command = h("code.command", {}, `echo hello | shardlog produce ${current().parts[1]}`);
     const isPastEnd = [...reading.excerpts.values()].some((it) => it.start_offset < it.end_offset);
-    return isPastEnd ? empty("search", "No records from there on") : empty("topics", "No records", "Choose Tail, and write one from a terminal:", command);
+    return isPastEnd
+      ? empty("search", "No records from there on")
+      : empty("topics", "No records", "Choose Tail, and write one from a terminal:", command);
   }
   const rows = current().query.has("ascending") ? reading.rows.toReversed() : reading.rows;
-  const heads = [["Offset", "offset"], ["Partition", "partition number"], ["Time", "time"], ["Key", "key"], ["Value", ""], ["Size", "size number"]];
-  const head = h("thead", {}, h("tr", {}, heads.map(([title, kind]) => h("th", { scope: "col", class: kind }, title))));
-  return h("div.scroll", { "data-key": "table" }, h("table.records", {}, head, h("tbody", {}, rows.map((it) => rowsOf(reading, it)))));
+  const heads = [
+    ["Offset", "offset"],
+    ["Partition", "partition number"],
+    ["Time", "time"],
+    ["Key", "key"],
+    ["Value", ""],
+    ["Size", "size number"],
+  ];
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      heads.map(([title, kind]) => h("th", { scope: "col", class: kind }, title)),
+    ),
+  );
+  return h(
+    "div.scroll",
+    { "data-key": "table" },
+    h(
+      "table.records",
+      {},
+      head,
+      h(
+        "tbody",
+        {},
+        rows.map((it) => rowsOf(reading, it)),
+      ),
+    ),
+  );
 }
 
 /** @param {Reading} reading @param {Row} row */
@@ -169,8 +168,18 @@ function rowsOf(reading, row) {
   const key = keyOf(row);
   const cells = [h("td.number", {}, row.partition), h("td.faint", {}, time(row.timestamp))];
   if (row.marker || row.unread) {
-    const what = row.unread ? [badge("warn", "Not shown"), " ", faint(sentence(row.unread))] : badge("plain", `Transaction ${row.marker === "commit" ? "committed" : "aborted"}`);
-    return [h("tr", { "data-key": key }, h("td.plain-offset", {}, count(row.offset)), cells, h("td", { colspan: 3, title: row.unread }, what))];
+    const what = row.unread
+      ? [badge("warn", "Not shown"), " ", faint(sentence(row.unread))]
+      : badge("plain", `Transaction ${row.marker === "commit" ? "committed" : "aborted"}`);
+    return [
+      h(
+        "tr",
+        { "data-key": key },
+        h("td.plain-offset", {}, count(row.offset)),
+        cells,
+        h("td", { colspan: 3, title: row.unread }, what),
+      ),
+    ];
   }
   const isOpen = reading.opened.has(key);
   const onclick = () => {
@@ -182,13 +191,25 @@ function rowsOf(reading, row) {
   const summary = h(
     "tr.record",
     { "data-key": key, onclick },
-    h("td", {}, h("button.disclose", { "aria-expanded": String(isOpen), "aria-label": label }, icon("chevron"), count(row.offset))),
+    h(
+      "td",
+      {},
+      h(
+        "button.disclose",
+        { "aria-expanded": String(isOpen), "aria-label": label },
+        icon("chevron"),
+        count(row.offset),
+      ),
+    ),
     cells,
     h("td", {}, h("code", {}, preview(row.key, format()))),
     h("td", {}, h("code", {}, preview(row.value, format()))),
     h("td.number", {}, bytes(row.value?.size)),
   );
-  return [summary, isOpen && h("tr.detail", { "data-key": `${key}/detail` }, h("td", { colspan: 6 }, detail(reading, row)))];
+  return [
+    summary,
+    isOpen && h("tr.detail", { "data-key": `${key}/detail` }, h("td", { colspan: 6 }, detail(reading, row))),
+  ];
 }
 
 /** @param {string} name @param {Field | null | undefined} field */
@@ -207,11 +228,22 @@ function part(name, field) {
 function detail(reading, row) {
   const { key, value, headers = [], header_count = 0 } = row;
   const isCut = [key, value, ...headers.map((it) => it.value)].some((it) => it?.truncated);
-  const shown = headers.map((it) => [h("dt", {}, preview(it.name, "text")), h("dd", {}, it.value?.size ? whole(it.value, format() === "hex" ? "hex" : "text") : preview(it.value, "text"))]);
+  const shown = headers.map((it) => [
+    h("dt", {}, preview(it.name, "text")),
+    h("dd", {}, it.value?.size ? whole(it.value, format() === "hex" ? "hex" : "text") : preview(it.value, "text")),
+  ]);
   return [
     part("Key", key),
     part("Value", value),
-    header_count > 0 && [h("h3", {}, "Headers ", faint(header_count > headers.length ? `the first ${headers.length} of ${count(header_count)}` : header_count)), h("dl.headers", {}, shown)],
+    header_count > 0 && [
+      h(
+        "h3",
+        {},
+        "Headers ",
+        faint(header_count > headers.length ? `the first ${headers.length} of ${count(header_count)}` : header_count),
+      ),
+      h("dl.headers", {}, shown),
+    ],
     row.transactional && h("p.faint", {}, "Written in a transaction. A later marker says whether it was committed."),
     row.failure && h("p.banner.bad", { role: "alert" }, sentence(row.failure)),
     isCut && !row.isFetchedWhole && h("button", { onclick: () => reading.readWhole(row) }, "Load up to 1 MiB of it"),
@@ -222,13 +254,16 @@ function detail(reading, row) {
 function footer(reading, only, watched, isTailing) {
   const excerpt = only === null ? undefined : reading.excerpts.get(only);
   if (isTailing || !excerpt) {
-    const note = isTailing ? "Tailing. When records come faster than they can be shown, some are passed over." : "The latest of each partition. Choose one to go further back.";
+    const note = isTailing
+      ? "Tailing. When records come faster than they can be shown, some are passed over."
+      : "The latest of each partition. Choose one to go further back.";
     return reading.rows.length > 0 && h("footer", { "data-key": "footer" }, faint(note));
   }
   const { start_offset: start, from_offset: from, next_offset: next } = excerpt;
   const end = Math.max(excerpt.end_offset, watched[0]?.end_offset ?? 0);
   /** @param {string} text @param {boolean} can @param {number} offset @param {{ ascending?: boolean }} [order] */
-  const step = (text, can, offset, order) => stepButton(text, can && (() => adjust({ offset: Math.max(offset, start), timestamp: null, ...order })));
+  const step = (text, can, offset, order) =>
+    stepButton(text, can && (() => adjust({ offset: Math.max(offset, start), timestamp: null, ...order })));
   return (
     end > start &&
     h(

@@ -34,16 +34,33 @@ function heatMap(cluster, shards, samples) {
   const columns = [...Array(SECONDS_SHOWN - recent.length), ...recent];
   const rows = shards.map(({ id, cpu, busy }) => {
     const cells = columns.map((it) =>
-      it?.busy[id] === undefined ? h("i") : h(`i.${heat(it.busy[id])}`, { title: `${clock(it.at_ms)}: ${percent(it.busy[id])} busy` }),
+      it?.busy[id] === undefined
+        ? h("i")
+        : h(`i.${heat(it.busy[id])}`, { title: `${clock(it.at_ms)}: ${percent(it.busy[id])} busy` }),
     );
     const strip = h("div.strip", { role: "img", "aria-label": `How busy shard ${id} was in the last minute` }, cells);
-    return h("div.heat-row", {}, h("span", {}, h("b", {}, `Shard ${id}`), faint(` CPU ${cpu}`)), strip, h("b.number", {}, percent(busy)));
+    return h(
+      "div.heat-row",
+      {},
+      h("span", {}, h("b", {}, `Shard ${id}`), faint(` CPU ${cpu}`)),
+      strip,
+      h("b.number", {}, percent(busy)),
+    );
   });
   const levels = Array.from({ length: HEAT_LEVELS + 1 }, (_, level) => h(`i.heat-${level}`));
-  const scale = h("div.heat-scale", {}, h("span", {}, "A minute ago"), h("span.levels", {}, "Idle", h("span.strip", {}, levels), "Busy"), h("span", {}, "Now"));
+  const scale = h(
+    "div.heat-scale",
+    {},
+    h("span", {}, "A minute ago"),
+    h("span.levels", {}, "Idle", h("span.strip", {}, levels), "Busy"),
+    h("span", {}, "Now"),
+  );
   return card(
     `Load on the cores of broker ${cluster.broker}`,
-    [h("button", { onclick: () => move(shards) }, "Move a partition…"), h("button", { onclick: rebalance }, "Rebalance…")],
+    [
+      h("button", { onclick: () => move(shards) }, "Move a partition…"),
+      h("button", { onclick: rebalance }, "Rebalance…"),
+    ],
     h(shards.length > 8 ? "div.heat-map.dense" : "div.heat-map", {}, rows, scale),
   );
 }
@@ -51,11 +68,15 @@ function heatMap(cluster, shards, samples) {
 /** @param {Shard[]} shards @returns {import("../widgets.js").Column<Placed>} */
 function actions(shards) {
   /** @param {Placed} it @param {string} verb @param {() => void} onclick */
-  const button = (it, verb, onclick) => h("button.small", { "aria-label": `${verb} ${it.topic}-${it.partition}`, onclick }, `${verb}…`);
+  const button = (it, verb, onclick) =>
+    h("button.small", { "aria-label": `${verb} ${it.topic}-${it.partition}`, onclick }, `${verb}…`);
   return {
     title: "Actions",
     kind: "actions",
-    cell: (it) => [button(it, "Move", () => move(shards, it)), it.pinned ? button(it, "Unpin", () => unpin(it)) : button(it, "Pin", () => move(shards, it, true))],
+    cell: (it) => [
+      button(it, "Move", () => move(shards, it)),
+      it.pinned ? button(it, "Unpin", () => unpin(it)) : button(it, "Pin", () => move(shards, it, true)),
+    ],
   };
 }
 
@@ -101,7 +122,10 @@ function pinned(shards) {
   const all = shards.flatMap(({ id, pinned }) => pinned.map((it) => ({ ...it, shard: id })));
   const rows = all.slice(numberIn("skip") ?? 0).slice(0, PAGE_ROWS);
   const note = faint("The balancer leaves these where they are");
-  return all.length > 0 && card("Pinned partitions", note, table(rows, keyOf, [...PLACED_COLUMNS, actions(shards)]), pager(all.length));
+  return (
+    all.length > 0 &&
+    card("Pinned partitions", note, table(rows, keyOf, [...PLACED_COLUMNS, actions(shards)]), pager(all.length))
+  );
 }
 
 /** @param {Shard[]} shards */
@@ -110,8 +134,18 @@ function details(shards) {
     "Each shard",
     faint("Over the last second"),
     table(shards, (it) => it.id, [
-      { title: "Shard", cell: (it) => [h("span.chip", {}, it.id), it.reserved_for.length > 0 && badge("info", `Reserved for ${it.reserved_for.join(", ")}`)] },
-      { title: "Hottest", kind: "name", cell: ({ hottest: [it] }) => (it ? [topicLink(it.topic), faint(`-${it.partition}`)] : faint(UNKNOWN)) },
+      {
+        title: "Shard",
+        cell: (it) => [
+          h("span.chip", {}, it.id),
+          it.reserved_for.length > 0 && badge("info", `Reserved for ${it.reserved_for.join(", ")}`),
+        ],
+      },
+      {
+        title: "Hottest",
+        kind: "name",
+        cell: ({ hottest: [it] }) => (it ? [topicLink(it.topic), faint(`-${it.partition}`)] : faint(UNKNOWN)),
+      },
       { title: "Partitions", kind: "number", cell: (it) => count(it.partition_count) },
       { title: "Connections", kind: "number", cell: (it) => count(it.connections) },
       { title: "Requests", kind: "number", cell: (it) => rate(it.requests_per_second) },
@@ -128,19 +162,37 @@ function move(shards, known, toPin = false) {
   const idlest = shards.filter((it) => it.id !== known?.shard).sort((one, other) => one.busy - other.busy)[0];
   const suggested = toPin ? known?.shard : idlest?.id;
   const options = shards.map(({ id, busy }) =>
-    h("option", { value: id, selected: id === suggested }, `Shard ${id}, ${percent(busy)} busy${id === known?.shard ? " (where it is now)" : ""}`),
+    h(
+      "option",
+      { value: id, selected: id === suggested },
+      `Shard ${id}, ${percent(busy)} busy${id === known?.shard ? " (where it is now)" : ""}`,
+    ),
   );
   const body = [
     h("p", {}, "Its requests wait for a moment while it moves."),
     !known && field("Topic", h("input", { name: "topic", required: true, spellcheck: "false" })),
     !known && field("Partition", h("input", { name: "partition", type: "number", min: 0, value: 0, required: true })),
     field("Shard", h("select", { name: "shard" }, options)),
-    !known?.pinned && h("label.check", {}, h("input", { type: "checkbox", name: "pin", checked: toPin }), "Pin it there, so that the balancer leaves it alone"),
+    !known?.pinned &&
+      h(
+        "label.check",
+        {},
+        h("input", { type: "checkbox", name: "pin", checked: toPin }),
+        "Pin it there, so that the balancer leaves it alone",
+      ),
   ];
   /** @param {FormData} form */
   const act = async (form) => {
-    const { topic, partition } = known ?? { topic: String(form.get("topic")).trim(), partition: Number(form.get("partition")) };
-    const placed = await post("shards/move", { topic, partition, shard: Number(form.get("shard")), pin: form.has("pin") });
+    const { topic, partition } = known ?? {
+      topic: String(form.get("topic")).trim(),
+      partition: Number(form.get("partition")),
+    };
+    const placed = await post("shards/move", {
+      topic,
+      partition,
+      shard: Number(form.get("shard")),
+      pin: form.has("pin"),
+    });
     return `${topic}-${partition} is ${placed.pinned ? "pinned to" : "now on"} shard ${placed.shard}.`;
   };
   const verb = toPin ? "Pin" : "Move";
@@ -150,7 +202,10 @@ function move(shards, known, toPin = false) {
 /** @param {Placed} it */
 function unpin({ topic, partition }) {
   const act = () => post("shards/unpin", { topic, partition }).then(() => `${topic}-${partition} is no longer pinned.`);
-  openDialog(`Unpin ${topic}-${partition}`, h("p", {}, "It stays where it is, until the balancer moves it."), { verb: "Unpin", act });
+  openDialog(`Unpin ${topic}-${partition}`, h("p", {}, "It stays where it is, until the balancer moves it."), {
+    verb: "Unpin",
+    act,
+  });
 }
 
 async function rebalance() {
@@ -160,7 +215,11 @@ async function rebalance() {
   if (plan.moves.length === 0) return openDialog("Rebalance", h("p", {}, "No move would make the load more even."));
   const [before, after] = [plan.before, plan.after].map((loads) => percent(Math.max(...loads)));
   const body = [
-    h("p", {}, `These moves would take the busiest shard from ${before} to ${after}. The plan is made afresh when it is carried out.`),
+    h(
+      "p",
+      {},
+      `These moves would take the busiest shard from ${before} to ${after}. The plan is made afresh when it is carried out.`,
+    ),
     table(plan.moves, (it) => plan.moves.indexOf(it), [
       { title: "What", cell: (it) => (it.topic === null ? "A connection" : `${it.topic}-${it.partition}`) },
       { title: "Shard", cell: (it) => `${it.from} → ${it.to}` },

@@ -4,14 +4,31 @@ import { ApiError, get } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, count, plural, span } from "../format.js";
 import { current, link, numberIn } from "../route.js";
-import { PLACEMENT_COLUMNS, badge, card, empty, faint, figures, flagButton, pager, searchBox, table, topicLink, troubleBadges } from "../widgets.js";
+import {
+  PLACEMENT_COLUMNS,
+  badge,
+  card,
+  empty,
+  faint,
+  figures,
+  flagButton,
+  pager,
+  searchBox,
+  table,
+  topicLink,
+  troubleBadges,
+} from "../widgets.js";
 import { recordsPage } from "./records.js";
 
 const TABS = { partitions: "Partitions", records: "Records", configs: "Configuration" };
 
 /** @param {Topic} topic */
 function retention({ retention_ms, retention_bytes, compacted }) {
-  const limits = [compacted && "Compacted", retention_ms !== null && span(retention_ms), retention_bytes !== null && bytes(retention_bytes)];
+  const limits = [
+    compacted && "Compacted",
+    retention_ms !== null && span(retention_ms),
+    retention_bytes !== null && bytes(retention_bytes),
+  ];
   return limits.filter(Boolean).join(", ") || "For ever";
 }
 
@@ -19,17 +36,33 @@ function retention({ retention_ms, retention_bytes, compacted }) {
 export async function topicsPage() {
   const { query } = current();
   const [search, unhealthy] = [query.get("search"), query.has("unhealthy")];
-  const filter = { search, unhealthy, internal: query.has("internal"), sort: query.get("sort"), skip: numberIn("skip") };
+  const filter = {
+    search,
+    unhealthy,
+    internal: query.has("internal"),
+    sort: query.get("sort"),
+    skip: numberIn("skip"),
+  };
   /** @type {Paged<"topics", Topic>} */
   const { topics, total, problems } = await get("topics", filter);
   const none = () => {
     if (search) return empty("search", "No topic matches", "Try a shorter part of its name.");
     if (unhealthy) return empty("check", "Every topic is healthy");
-    return empty("topics", "No topics yet", "Create one from a terminal:", h("code.command", {}, "shardlog topic create greetings --partitions 3"));
+    return empty(
+      "topics",
+      "No topics yet",
+      "Create one from a terminal:",
+      h("code.command", {}, "shardlog topic create greetings --partitions 3"),
+    );
   };
   const list = () =>
     table(topics, (it) => it.name, [
-      { title: "Topic", kind: "name", sort: "", cell: (it) => [topicLink(it.name), it.internal && badge("plain", "Internal")] },
+      {
+        title: "Topic",
+        kind: "name",
+        sort: "",
+        cell: (it) => [topicLink(it.name), it.internal && badge("plain", "Internal")],
+      },
       { title: "Status", cell: (it) => troubleBadges(it.unhealthy) },
       { title: "Retention", cell: retention },
       { title: "Partitions", kind: "number", sort: "partitions", cell: (it) => count(it.partitions) },
@@ -37,14 +70,23 @@ export async function topicsPage() {
       { title: "Size", kind: "number", sort: "size", cell: (it) => bytes(it.size_bytes) },
     ]);
   const tools = () =>
-    h("header", {}, searchBox("Search topics"), flagButton("unhealthy", "Unhealthy only"), flagButton("internal", "Show internal"), h("div.aside", {}, faint(plural(total, "topic"))));
+    h(
+      "header",
+      {},
+      searchBox("Search topics"),
+      flagButton("unhealthy", "Unhealthy only"),
+      flagButton("internal", "Show internal"),
+      h("div.aside", {}, faint(plural(total, "topic"))),
+    );
   return { problems, draw: () => h("section.card", {}, tools(), total ? list() : none(), pager(total)) };
 }
 
 /** @param {string} name */
 export function topicTabs(name) {
   const open = current().parts[2] ?? "partitions";
-  const tabs = Object.entries(TABS).map(([tab, title]) => h("a", { href: link(["topics", name, tab]), "aria-current": tab === open && "page" }, title));
+  const tabs = Object.entries(TABS).map(([tab, title]) =>
+    h("a", { href: link(["topics", name, tab]), "aria-current": tab === open && "page" }, title),
+  );
   return h("nav.tabs", { "data-key": "tabs", "aria-label": "Topic" }, tabs);
 }
 
@@ -56,7 +98,10 @@ export async function topicPage(name, tab = "partitions") {
   if (tab !== "partitions") throw new ApiError(404, "there is no such page");
   /** @type {[DescribedTopic, Paged<"partitions", Partition>]} */
   const [topic, page] = await Promise.all([get(path), get(`${path}/partitions`, { skip: numberIn("skip") })]);
-  return { problems: [...new Set([...topic.problems, ...(page.problems ?? [])])], draw: () => [summary(topic), partitions(page)] };
+  return {
+    problems: [...new Set([...topic.problems, ...(page.problems ?? [])])],
+    draw: () => [summary(topic), partitions(page)],
+  };
 }
 
 /** @param {Topic} topic */
@@ -64,7 +109,11 @@ function summary(topic) {
   const { offline, under_min_isr, under_replicated } = topic.unhealthy;
   const unwell = offline + under_min_isr + under_replicated;
   const isTrimmed = topic.retention_ms !== null || topic.retention_bytes !== null;
-  const fate = isTrimmed ? "Older segments are deleted" : topic.compacted ? "Each key's latest record stays" : "Nothing is deleted";
+  const fate = isTrimmed
+    ? "Older segments are deleted"
+    : topic.compacted
+      ? "Each key's latest record stays"
+      : "Nothing is deleted";
   return figures([
     {
       label: "Partitions",
@@ -72,7 +121,11 @@ function summary(topic) {
       note: unwell ? `${count(unwell)} not healthy` : "All healthy",
       tone: offline + under_min_isr ? "bad" : unwell > 0 && "warn",
     },
-    { label: "Replicas", value: topic.replication_factor, note: `acks=all needs ${Math.min(topic.min_insync_replicas, topic.replication_factor)} in sync` },
+    {
+      label: "Replicas",
+      value: topic.replication_factor,
+      note: `acks=all needs ${Math.min(topic.min_insync_replicas, topic.replication_factor)} in sync`,
+    },
     { label: "Size", value: bytes(topic.size_bytes), note: "One copy of each partition" },
     { label: "Retention", value: retention(topic), note: fate },
   ]);
@@ -82,7 +135,11 @@ function summary(topic) {
 function partitions({ partitions, total }) {
   /** @param {Partition} it */
   const browse = ({ topic, partition }) =>
-    h("a", { href: link(["topics", topic, "records"], { partition }), "aria-label": `Records of partition ${partition}` }, "Records");
+    h(
+      "a",
+      { href: link(["topics", topic, "records"], { partition }), "aria-label": `Records of partition ${partition}` },
+      "Records",
+    );
   return card(
     "Partitions",
     faint("The first replica is the preferred leader"),
@@ -116,10 +173,27 @@ function configsPage({ configs, id }) {
   const sources = { topic: "This topic", broker: "This broker", cluster: "The cluster" };
   const list = () =>
     table(rows, (it) => it.name, [
-      { title: "Setting", kind: "prose", cell: (it) => [h("code.setting", {}, it.name), h("div.faint", {}, it.doc.replaceAll("`", ""))] },
-      { title: "Value", kind: "prose", cell: (it) => (it.value ? [h("code", {}, it.value.slice(0, 2000)), " ", faint(gloss(it))] : faint("(empty)")) },
-      { title: "Set by", cell: ({ source }) => (source === "default" ? faint("Default") : badge(source === "topic" ? "info" : "plain", sources[source])) },
+      {
+        title: "Setting",
+        kind: "prose",
+        cell: (it) => [h("code.setting", {}, it.name), h("div.faint", {}, it.doc.replaceAll("`", ""))],
+      },
+      {
+        title: "Value",
+        kind: "prose",
+        cell: (it) =>
+          it.value ? [h("code", {}, it.value.slice(0, 2000)), gloss(it) && faint(` (${gloss(it)})`)] : faint("(empty)"),
+      },
+      {
+        title: "Set by",
+        cell: ({ source }) =>
+          source === "default" ? faint("Default") : badge(source === "topic" ? "info" : "plain", sources[source]),
+      },
     ]);
-  const tools = () => h("header", {}, searchBox("Search settings"), h("div.aside", {}, faint(["Topic id ", h("code", {}, id)])));
-  return { refreshMs: 5000, draw: () => h("section.card", {}, tools(), rows.length ? list() : empty("search", "No setting matches")) };
+  const tools = () =>
+    h("header", {}, searchBox("Search settings"), h("div.aside", {}, faint(["Topic id ", h("code", {}, id)])));
+  return {
+    refreshMs: 5000,
+    draw: () => h("section.card", {}, tools(), rows.length ? list() : empty("search", "No setting matches")),
+  };
 }

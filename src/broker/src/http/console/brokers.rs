@@ -63,12 +63,27 @@ impl Console {
 
     pub(super) async fn admin(&self, image: &Image) -> Result<&Admin, String> {
         let connect = async || {
+            let name = &self.config.inter_broker_listener;
+            // A single node may start without them.
+            if self
+                .config
+                .listeners
+                .iter()
+                .any(|it| it.name == *name && it.protocol != self.config.inter_broker.protocol())
+            {
+                return Err(format!(
+                    "the broker has no login for its own listener {name}; set sasl.mechanism.inter.broker.protocol \
+                     and that mechanism's sasl.jaas.config, as in a cluster"
+                ));
+            }
             let mut config = ClientConfig::new(self.address(image, self.config.node_id)?);
             config.security = self.config.inter_broker.clone();
             config.client_id = "shardlog-console".into();
             (config.connect_timeout, config.request_timeout, config.api_timeout) =
                 (PATIENCE, PATIENCE, PATIENCE);
-            Admin::connect(config).await.map_err(|error| format!("the inter-broker listener: {error}"))
+            Admin::connect(config)
+                .await
+                .map_err(|error| format!("the broker cannot use its listener {name}: {error}"))
         };
         self.admin.get_or_try_init(connect).await
     }

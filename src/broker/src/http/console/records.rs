@@ -21,7 +21,7 @@ use super::{Answer, Console, Params, Refusal, TopicName, bad_request, find_topic
 /// A broker sends the first batch whole, however large it is.
 const FETCH_BYTES: i32 = 256 << 10;
 const MAX_FETCHES: usize = 32;
-/// Reading this much takes a few microseconds, so a millisecond's rest for each keeps the cost under 1%.
+/// Reading this much takes microseconds, so a millisecond's rest for each makes tailing cheap.
 const BYTES_PER_REFRESH_MS: usize = 2 << 10;
 
 #[derive(Deserialize)]
