@@ -153,7 +153,8 @@ impl Client {
     }
 }
 
-fn installed(path: &str) -> PathBuf {
+/// A place in what `tests/install` has installed.
+pub fn installed(path: &str) -> PathBuf {
     let path = shardlog_kafka::cache_dir().unwrap().join("tests").join(path);
     assert!(path.exists(), "{} is missing: run tests/install", path.display());
     path
