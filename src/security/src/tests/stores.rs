@@ -5,8 +5,8 @@ use pkcs8::pkcs5::pbes2::Parameters;
 use pkcs8::{LineEnding, PrivateKeyInfoRef};
 use rcgen::date_time_ymd;
 
+use super::assert_fails;
 use super::pki::{Pki, params, principal};
-use super::{assert_fails, properties};
 
 const KEYSTORE: &str = "ssl.keystore.location";
 const TRUSTSTORE: &str = "ssl.truststore.location";
