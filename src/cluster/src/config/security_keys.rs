@@ -3,6 +3,8 @@
 use super::Kind::{Boolean, Double, Int, List, Long, Password, String};
 use super::{Key, Rule};
 
+const PRINCIPAL_BUILDER: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+
 /// Those that `listener.name.<name>.` may precede.
 #[rustfmt::skip]
 pub static LISTENER_KEYS: &[Key] = &[
@@ -34,6 +36,8 @@ pub static LISTENER_KEYS: &[Key] = &[
         "A token must be for one of these."),
     Key::optional("sasl.oauthbearer.expected.issuer", String,
         "A token must be from this issuer."),
+    Key::new("sasl.oauthbearer.header.urlencode", Boolean, "false",
+        "Whether the broker URL-encodes its name and secret when it asks for a token."),
     Key::new("sasl.oauthbearer.jwks.endpoint.refresh.ms", Long, "3600000",
         "How often the issuer's keys are fetched again.").at_least(1),
     Key::new("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", Long, "10000",
@@ -42,6 +46,8 @@ pub static LISTENER_KEYS: &[Key] = &[
         "The first such pause.").at_least(0),
     Key::optional("sasl.oauthbearer.jwks.endpoint.url", String,
         "The keys that tokens are checked against, as a file:, http: or https: URL."),
+    Key::optional("sasl.oauthbearer.jwt.retriever.class", String,
+        "Only Kafka's own for files and client credentials, which are implied."),
     Key::optional("sasl.oauthbearer.jwt.validator.class", String,
         "Only Kafka's own, which is implied."),
     Key::optional("sasl.oauthbearer.scope", String,
@@ -101,6 +107,8 @@ pub(super) static BROKER_WIDE_KEYS: &[Key] = &[
         "Kafka's StandardAuthorizer, to have ACLs obeyed."),
     Key::new("connection.failed.authentication.delay.ms", Int, "100",
         "How long a client waits to hear that its login failed.").at_least(0),
+    Key::new("principal.builder.class", String, PRINCIPAL_BUILDER,
+        "Only Kafka's default.").rule(Rule::OneOf(&[PRINCIPAL_BUILDER])),
     Key::new("quota.window.size.seconds", Int, "1",
         "How much unused quota a client can save up.").rule(Rule::Between(1, 3600)),
     Key::new("sasl.mechanism.inter.broker.protocol", String, "GSSAPI",
