@@ -10,6 +10,7 @@ mod client;
 mod error;
 mod fetch;
 mod html;
+mod lane;
 mod link;
 mod meter;
 mod payload;

@@ -12,6 +12,7 @@ use shardlog_wire::{ApiKey, Offset, Request};
 use crate::audit::Audit;
 use crate::error::{Error, Fault, Result};
 use crate::fetch::{self, AtEnd, Reader};
+use crate::lane::{Lane, Role};
 use crate::link::Outbox;
 use crate::payload::{Payload, Stamp, capacity, letters};
 use crate::produce::{self, Sender, Sending};
@@ -19,7 +20,7 @@ use crate::report::Report;
 use crate::schedule::Schedule;
 use crate::topic::Topic;
 use crate::watch::{Board, Outcome, Progress, watch};
-use crate::worker::{Lane, Orders, Role, Worker};
+use crate::worker::{Orders, Worker};
 use crate::workload::{Acks, Fetch, Pacing, Produce, Target};
 
 const MAX_REQUEST_BYTES: u64 = 256 << 20;

@@ -3,19 +3,15 @@
 //! At a fixed rate it polls without sleeping whenever a request is nearly due, because waking from a
 //! sleep takes longer than a fast broker takes to answer. With [`Pacing::Sleep`] a timer wakes it.
 
-use std::io;
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
-use shardlog_client::blocking::Connection;
 
 use crate::error::{Error, Fault, Result};
-use crate::fetch::Reader;
-use crate::link::{Inbox, Outbox};
+use crate::lane::{Lane, Role};
 use crate::payload::Payload;
 use crate::produce::Sender;
 use crate::schedule::Schedule;
@@ -51,98 +47,6 @@ pub struct Orders {
     /// How many of those a closed loop has claimed.
     pub claimed: AtomicU64,
     pub workers_sending: AtomicUsize,
-}
-
-#[derive(Debug)]
-pub enum Role {
-    Send {
-        sender: Sender,
-        /// At a fixed rate, how many of its batches have come due.
-        released: u64,
-    },
-    Read(Reader),
-}
-
-/// A connection, and what it is used for.
-#[derive(Debug)]
-pub struct Lane {
-    address: String,
-    /// Lends its socket and its TLS.
-    connection: Connection,
-    outbox: Outbox,
-    inbox: Inbox,
-    role: Role,
-    polls_for_room: bool,
-    has_sealed_output: bool,
-    /// When the broker last gave a sign of life, or last owed none.
-    heard_ns: u64,
-}
-
-impl Lane {
-    pub fn new(address: &str, connection: Connection, outbox: Outbox, role: Role) -> Lane {
-        let (address, inbox) = (address.to_owned(), Inbox::default());
-        Lane {
-            address,
-            connection,
-            outbox,
-            inbox,
-            role,
-            polls_for_room: false,
-            has_sealed_output: false,
-            heard_ns: 0,
-        }
-    }
-
-    /// A handle that keeps the connection open once the lane is gone.
-    pub fn hold_open(&self) -> Result<TcpStream> {
-        Ok(self.connection.socket().try_clone()?)
-    }
-
-    fn read(&mut self) -> Result<(), Fault> {
-        let (socket, session) = self.connection.parts();
-        match session.tls() {
-            Some(tls) => self.inbox.fill_through(tls, socket),
-            None => self.inbox.fill(socket),
-        }
-    }
-
-    fn write(&mut self) -> io::Result<()> {
-        let (socket, session) = self.connection.parts();
-        let Some(tls) = session.tls() else { return self.outbox.flush(socket) };
-        self.outbox.flush_through(tls, socket)?;
-        self.has_sealed_output = !tls.sealed().is_empty();
-        Ok(())
-    }
-
-    /// A login near its end stops the requests until all are answered. Then the thread waits for a new one.
-    #[inline]
-    fn is_logged_in(&mut self) -> Result<bool> {
-        if !self.connection.session().must_renew_login() {
-            return Ok(true);
-        } else if self.is_waiting() {
-            return Ok(false);
-        }
-        self.connection.socket().set_nonblocking(false)?;
-        self.connection.renew_login_if_due()?;
-        self.connection.socket().set_nonblocking(true)?;
-        Ok(true)
-    }
-
-    fn has_output(&self) -> bool {
-        !self.outbox.is_empty() || self.has_sealed_output
-    }
-
-    fn is_waiting(&self) -> bool {
-        self.has_output()
-            || match &self.role {
-                Role::Send { sender, .. } => sender.awaits_reply(),
-                Role::Read(reader) => reader.awaits_reply(),
-            }
-    }
-
-    fn blame(&self, fault: impl Into<Fault>) -> Error {
-        Error::Broker { address: self.address.clone(), fault: fault.into() }
-    }
 }
 
 pub struct Worker<'a> {
