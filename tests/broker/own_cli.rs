@@ -89,7 +89,20 @@ fn partitions_that_the_broker_refuses_leave_the_settings_unchanged() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run(shardlog().args(["completions", "bash"]), "").success();
-    for command in ["topic", "produce", "consume", "group", "txn", "config", "log", "tune", "completions"] {
+    for command in [
+        "topic",
+        "produce",
+        "consume",
+        "group",
+        "txn",
+        "config",
+        "user",
+        "acl",
+        "quota",
+        "log",
+        "tune",
+        "completions",
+    ] {
         assert!(run(shardlog().args([command, "--help"]), "").success().contains("Examples:"), "{command}");
         assert!(script.contains(&format!("shardlog,{command})")), "{command}");
     }

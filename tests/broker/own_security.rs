@@ -322,3 +322,31 @@ fn users_acls_and_quotas_are_managed_from_the_command_line() {
     );
     bob.refuses("topic list", "cannot log in");
 }
+
+#[test]
+fn shards_and_top_reach_an_https_listener_with_its_token() {
+    let (authority, mut broker) = (Authority::new("ca"), Broker::stopped());
+    broker
+        .set("http.ssl.keystore.location", authority.issue("broker").keystore)
+        .set("http.token", "t0ken")
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .spawn();
+    wait_until("the broker", || broker.output().contains("is ready"));
+    let (file, url) = (authority.path("client.properties"), format!("https://{}", broker.http_address()));
+    let ask = |line: &str, trusted: &Authority, token: &str| {
+        std::fs::write(&file, format!("ssl.truststore.location={}", trusted.truststore())).unwrap();
+        let mut command = shardlog();
+        command.args(line.split(' ')).args(["--http", &url, "--command-config", &file]);
+        run(command.env("SHARDLOG_HTTP_TOKEN", token), "")
+    };
+    for line in ["shards list", "top --count 1"] {
+        assert!(ask(line, &authority, "t0ken").success().contains("SHARD"));
+    }
+    ask("shards rebalance", &authority, "t0ken").success();
+    for (finished, complaint) in [
+        (ask("shards list", &authority, ""), "token"),
+        (ask("shards list", &Authority::new("stranger"), "t0ken"), "not from a trusted authority"),
+    ] {
+        assert!(!finished.status.success() && finished.stderr.contains(complaint), "{finished:?}");
+    }
+}
