@@ -176,27 +176,6 @@ fn dynamic_settings_beat_the_file() {
 }
 
 #[test]
-fn the_manual_has_every_key_that_has_an_effect_with_its_default() {
-    use shardlog_cluster::config::{TOPIC_KEYS, broker_keys};
-    let manual = include_str!("../../../../docs/configuration.md");
-    let keys = broker_keys().map(|known| &known.key).chain(TOPIC_KEYS.iter().map(|known| &known.key));
-    for key in keys {
-        let row = manual.lines().find_map(|line| line.strip_prefix(&format!("| `{}` |", key.name)));
-        assert!(key.has_effect() || row.is_none(), "{} has no effect", key.name);
-        assert!(!key.has_effect() || manual.contains(&format!("`{}`", key.name)), "{} is missing", key.name);
-        if let Some(shown) = row.and_then(|row| row.strip_prefix(" `")?.split('`').next()) {
-            // `log.dirs` takes its default from `log.dir`.
-            assert_eq!(
-                Some(shown),
-                key.default.or(broker_key("log.dir").unwrap().key.default),
-                "{}",
-                key.name
-            );
-        }
-    }
-}
-
-#[test]
 fn a_dynamic_setting_is_in_force_beside_others_that_a_start_would_refuse() {
     let defaults = settings(
         "log.cleaner.backoff.ms=7\nzookeeper.connect=old:2181\nlog.cleaner.min.compaction.lag.ms=20",

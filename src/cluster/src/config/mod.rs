@@ -6,6 +6,8 @@
 mod broker_keys;
 mod group_keys;
 mod key;
+#[cfg(test)]
+mod reference;
 mod resolved;
 mod security_keys;
 mod topic_keys;
