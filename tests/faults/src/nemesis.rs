@@ -222,5 +222,6 @@ fn hosts(cluster: &Cluster, who: Who) -> Vec<String> {
 }
 
 fn between(sources: &[String], targets: &[String]) -> Vec<String> {
-    sources.iter().flat_map(|from| targets.iter().map(move |to| format!("from {from} to {to}"))).collect()
+    let pairs = sources.iter().flat_map(|from| targets.iter().map(move |to| (from, to)));
+    pairs.filter(|(from, to)| from != to).map(|(from, to)| format!("from {from} to {to}")).collect()
 }
