@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use {{ $value }} of its logs."
           description: Its log says why.
+      - alert: ShardlogDamagedLogs
+        expr: sum by (job, instance) (shardlog_shard_damaged_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} damaged logs, and no healthy replica to copy."
+          description: Its log names the files. Bring the other replicas in sync, or restore the files.
       - alert: ShardlogBelowMinIsr
         expr: sum by (job) (shardlog_shard_under_min_isr_partitions) > 0
         for: 1m

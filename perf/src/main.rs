@@ -21,6 +21,7 @@ mod openmessaging;
 mod partitions;
 mod producers;
 mod replicated;
+mod restart;
 mod sample;
 mod security;
 mod server;
@@ -153,6 +154,8 @@ enum Measurement {
     Maintenance,
     /// shardlog's memory while it compacts 10 million distinct keys
     Compaction,
+    /// How soon shardlog serves 10 GB in 1,000 partitions again, after kill -9 and after a clean stop
+    Restart,
     /// What a scrape and an open console cost shardlog, and a scrape of 10,000 partitions
     Console,
     /// Batches of 16 KiB on three brokers, with three replicas
@@ -282,6 +285,7 @@ fn run(options: &Options) -> Result<()> {
                 (setup.wants(Measurement::Producers), producers::measure),
                 (setup.wants(Measurement::Maintenance), maintenance::measure),
                 (setup.wants(Measurement::Compaction), compaction::measure),
+                (setup.wants(Measurement::Restart), restart::measure),
                 (setup.wants(Measurement::Console), console::measure),
                 (setup.wants(Measurement::Replicated), replicated::measure),
                 (setup.wants(Measurement::Openmessaging), openmessaging::measure),

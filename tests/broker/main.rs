@@ -8,6 +8,7 @@ mod compaction;
 mod config_check;
 mod configs;
 mod console;
+mod damage;
 mod direct;
 mod features;
 mod fetch;

@@ -8,6 +8,7 @@ mod command;
 mod common;
 mod coordinators;
 mod descriptions;
+mod disks;
 mod divergence;
 mod elections;
 mod etcd_access;

@@ -106,6 +106,7 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     let metadata = if cluster.etcd_endpoints.is_empty() { Metadata::Embedded } else { Metadata::Etcd };
     // The locks must last as long as the process: after an error, shards may still be writing.
     let dirs = Box::leak(Box::new(DataDirs::open(&config.log_dirs, config.node_id, metadata)?));
+    crate::plane::release_reserves(&config.log_dirs);
     let path = dirs.store_path();
     let node = Node { config: config.clone(), listeners, http, monitor, dirs, metadata };
     if metadata == Metadata::Etcd {
@@ -168,6 +169,7 @@ impl Node {
 
         let serve_clients = async {
             let image = controller.joined().await;
+            tokio::spawn(plane.clone().keep_watching_disks());
             tokio::spawn(plane.clone().keep_balancing());
             tokio::spawn(plane.clone().keep_relocating());
             monitor.set_ready(plane.clone(), controller.clone());

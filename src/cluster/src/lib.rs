@@ -31,7 +31,7 @@ pub use image::{
     PartitionId, Reassignment, Revision, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 pub use record::Registration;
-pub use reports::{IsrProposal, LogEnd, Standing};
+pub use reports::{IsrProposal, LogEnd, Resignation, Standing};
 pub use service::{
     ControllerHandle, ControllerService, Health, Mode, Options, Plane, ServiceError, warn_of_barring,
 };

@@ -1,4 +1,4 @@
-//! What a partition's replicas tell the controller. Either may be lost, delayed or repeated.
+//! What a partition's replicas tell the controller. Each may be lost, delayed or repeated.
 
 use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
@@ -28,6 +28,15 @@ pub struct IsrProposal {
     pub add: Vec<(BrokerId, Revision)>,
     /// The size from which the leader would commit, and so wants no eligible replicas on record.
     pub min_isr: usize,
+}
+
+/// A replica's wish to be no holder, and for the leader epoch to end. It is sent again until the image shows both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resignation {
+    pub partition: PartitionId,
+    pub leader_epoch: LeaderEpoch,
+    /// It serves nothing. Otherwise its log is damaged.
+    pub is_offline: bool,
 }
 
 /// What a replica holds of a partition that has no leader.

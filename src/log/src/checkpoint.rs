@@ -79,12 +79,16 @@ impl State {
     pub fn read(directory: &Directory) -> Result<Option<Self>, Error> {
         let path = directory.path().join(FILE);
         let Some(bytes) = directory.storage.read(&path)? else { return Ok(None) };
+        Self::parse(&bytes, path).map(Some)
+    }
+
+    pub fn parse(bytes: &[u8], path: PathBuf) -> Result<Self, Error> {
         let checked =
             bytes.split_last_chunk().filter(|(rest, crc)| crc32c::crc32c(rest) == u32::from_be_bytes(**crc));
         let fault = match checked.and_then(|(rest, _)| rest.strip_prefix(MAGIC)?.split_first()) {
             Some((&version @ (VERSION | VERSION_WITH_TRANSACTIONS), encoded)) => {
                 match Self::decode(encoded, version) {
-                    Ok(state) => return Ok(Some(state)),
+                    Ok(state) => return Ok(state),
                     Err(error) => error.to_string(),
                 }
             }
@@ -157,11 +161,13 @@ impl Checkpoint {
                 all.into_iter().zip(staged).map(|(checkpoint, staged)| checkpoint.commit(staged)).collect()
             }
             Err(error) => {
-                // The first gets the cause.
+                // The first gets the cause. No failed sync may go unheard of, as it may be another disk's.
                 let mut error = Some(error);
-                all.into_iter()
-                    .map(|checkpoint| checkpoint.commit(Err(error.take().unwrap_or(Error::Retired))))
-                    .collect()
+                let fail = |(checkpoint, staged): (Self, _)| match staged {
+                    Err(Error::Fatal { .. }) => checkpoint.commit(staged),
+                    _ => checkpoint.commit(Err(error.take().unwrap_or(Error::Retired))),
+                };
+                all.into_iter().zip(staged).map(fail).collect()
             }
         }
     }

@@ -32,6 +32,8 @@ pub(crate) enum Marker {
     Gaps,
     /// The log may have been cut, and that not made durable.
     Cutting,
+    /// Damage was found in it, and may still be there.
+    Suspect,
 }
 
 impl Marker {
@@ -40,6 +42,7 @@ impl Marker {
             Self::Compacted => "shardlog.compacted",
             Self::Gaps => "shardlog.gaps",
             Self::Cutting => "shardlog.cutting",
+            Self::Suspect => "shardlog.damaged",
         }
     }
 }
@@ -154,6 +157,15 @@ impl Directory {
         self.storage.rename(&self.path, &renamed).map(|()| renamed)
     }
 
+    /// Whether the log is to be checked when it is next opened. Not durable on return.
+    pub fn set_suspect(&self, is_suspect: bool) -> Result<(), Error> {
+        match is_suspect {
+            _ if self.is_gone() => Ok(()),
+            true => self.set_marker(Marker::Suspect),
+            false => self.clear_marker(Marker::Suspect),
+        }
+    }
+
     pub(crate) fn is_gone(&self) -> bool {
         self.gone.load(Ordering::SeqCst)
     }
@@ -183,7 +195,7 @@ impl Directory {
     }
 
     pub(crate) fn file(&self, base: Offset, extension: &str) -> PathBuf {
-        self.path.join(format!("{:020}.{extension}", base.0))
+        self.path.join(file_name(base, extension))
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
@@ -196,6 +208,10 @@ impl Directory {
         self.storage.open(&identity)?.sync().synced(&identity)?;
         self.storage.sync_dir(self.data_dir())
     }
+}
+
+pub(crate) fn file_name(base: Offset, extension: &str) -> String {
+    format!("{:020}.{extension}", base.0)
 }
 
 /// Splits the name of one of a segment's files into its base offset and extension.

@@ -23,7 +23,39 @@ pub enum Error {
     Retired,
 }
 
+/// Linux's numbers for what no shortage explains.
+const EIO: i32 = 5;
+const EROFS: i32 = 30;
+const EUCLEAN: i32 = 117;
+
 impl Error {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Io { path, .. } | Self::Fatal { path, .. } | Self::Damaged { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether the disk can no longer be trusted with anything.
+    pub fn is_disk_failure(&self) -> bool {
+        match self {
+            Self::Io { cause, .. } => {
+                matches!(cause.raw_os_error(), Some(EIO | EROFS | EUCLEAN)) && !self.is_damage()
+            }
+            other => matches!(other, Self::Fatal { .. }),
+        }
+    }
+
+    /// Whether one log has lost some of what it held.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Self::Io { action: "read", cause, .. } => {
+                cause.raw_os_error() == Some(EIO) || cause.kind() == io::ErrorKind::UnexpectedEof
+            }
+            other => matches!(other, Self::Damaged { .. }),
+        }
+    }
+
     pub(crate) fn into_fatal(self) -> Self {
         match self {
             Self::Io { action, path, cause } => Self::Fatal { action, path, cause },

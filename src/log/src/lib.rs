@@ -8,6 +8,7 @@
 
 mod append;
 mod cache;
+mod check;
 mod checkpoint;
 mod compaction;
 mod cut;
@@ -34,8 +35,10 @@ mod sync;
 mod tests;
 mod time;
 mod transactions;
+mod verify;
 
 pub use append::Appended;
+pub use check::Check;
 pub use checkpoint::{Checkpoint, Saved};
 pub use compaction::{Cleaned, Compaction};
 pub use cut::{Cut, CutDone};
@@ -54,3 +57,4 @@ pub use retention::Trash;
 pub use storage::{Storage, StorageLimits};
 pub use sync::{Flush, Flushed};
 pub use time::{TimeLookup, TimedOffset};
+pub use verify::Verdict;

@@ -63,7 +63,7 @@ pub struct Found {
     pub aborted: Vec<(ProducerId, Offset)>,
 }
 
-enum Start {
+pub(crate) enum Start {
     At(u64),
     Indexed(StoredIndex),
 }

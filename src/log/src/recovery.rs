@@ -29,6 +29,8 @@ use crate::{Directory, Error, Log, LogConfig, Mark};
 pub struct Recovery {
     pub scanned_bytes: u64,
     pub cut_bytes: u64,
+    /// Somebody found damage in it, where recovery does not read.
+    pub is_suspect: bool,
 }
 
 /// The sizes of a segment's files, where they exist.
@@ -46,6 +48,7 @@ struct Survey {
     compacted: bool,
     gaps: bool,
     cutting: bool,
+    is_suspect: bool,
 }
 
 impl Log {
@@ -56,7 +59,8 @@ impl Log {
         now_ms: i64,
     ) -> Result<(Self, Recovery), Error> {
         let saved = State::read(&directory)?;
-        let Survey { segments: mut found, compacted, gaps, cutting } = survey(&directory, saved.as_ref())?;
+        let Survey { segments: mut found, compacted, gaps, cutting, is_suspect } =
+            survey(&directory, saved.as_ref())?;
         if cutting {
             directory.sync()?;
         }
@@ -90,7 +94,7 @@ impl Log {
             checkpointed: summaries.last().map_or(Mark::default(), Summary::end_mark),
             dropped: Vec::new(),
         };
-        let mut recovery = Recovery::default();
+        let mut recovery = Recovery { is_suspect, ..Recovery::default() };
         log.restore(&summaries, &mut found, &mut recovery)?;
         log.bytes_written = log.uncommitted_bytes();
         log.saved_bytes = log.bytes_written;
@@ -354,6 +358,7 @@ fn survey(directory: &Directory, saved: Option<&State>) -> Result<Survey, Error>
         compacted: has(Marker::Compacted),
         gaps: has(Marker::Gaps),
         cutting: has(Marker::Cutting),
+        is_suspect: has(Marker::Suspect),
     })
 }
 

@@ -25,12 +25,27 @@ pub(crate) struct Scanner {
     unread: Range<usize>,
     /// No batch may start below this, except a segment's first: a follower's log may start within one.
     next_offset: Offset,
+    last_position: Option<u64>,
 }
 
 impl Scanner {
     pub fn open(files: &SegmentFiles, stretch: Range<u64>) -> Result<Self, Error> {
-        let (file, path) = (files.open_apart()?, files.path(LOG));
-        Ok(Self { file, path, left: stretch, buffer: Vec::new(), unread: 0..0, next_offset: files.base })
+        Ok(Self::over(files.open_apart()?, files.path(LOG), files.base, stretch))
+    }
+
+    pub fn over(file: Arc<dyn DiskFile>, path: PathBuf, next_offset: Offset, stretch: Range<u64>) -> Self {
+        Self { file, path, left: stretch, buffer: Vec::new(), unread: 0..0, next_offset, last_position: None }
+    }
+
+    /// Once all is read. No CRC covers a batch's offset, and for the last one no later batch vouches.
+    pub fn require_end(&self, end: Offset) -> Result<(), Error> {
+        match self.last_position.filter(|_| self.next_offset > end) {
+            Some(position) => {
+                let what = format!("a batch ends at offset {}, and the segment at {end}", self.next_offset);
+                Err(Error::damaged(self.path.clone(), position, what))
+            }
+            None => Ok(()),
+        }
     }
 
     /// The next batch, whole, with a right CRC and in order; anything else is [`Error::Damaged`].
@@ -52,7 +67,7 @@ impl Scanner {
             return Err(self
                 .damaged(format!("offset {} comes where {} was due", header.base_offset, self.next_offset)));
         }
-        self.next_offset = header.end_offset();
+        (self.next_offset, self.last_position) = (header.end_offset(), Some(self.left.start));
         self.unread.start += header.size();
         self.left.start += header.size() as u64;
         Ok(Some(batch))

@@ -1,9 +1,9 @@
 //! What all logs share: the disk, and the limits on what they hold together.
 
 use std::io::IoSlice;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, RwLock};
 
 use crate::cache::Cache;
 use crate::error::Context;
@@ -29,6 +29,7 @@ pub struct Storage {
     pub(crate) producers: AtomicUsize,
     pub(crate) max_producers: usize,
     pub(crate) direct_reads: Option<BlockCache>,
+    barred: RwLock<Vec<PathBuf>>,
 }
 
 impl Storage {
@@ -40,12 +41,29 @@ impl Storage {
             producers: AtomicUsize::new(0),
             max_producers: limits.producers,
             direct_reads: limits.direct_read_bytes.map(BlockCache::new),
+            barred: RwLock::default(),
         })
     }
 
     #[inline]
     pub fn is_direct(&self) -> bool {
         self.direct_reads.is_some()
+    }
+
+    /// From now on nothing under `data_dir` is opened, made or renamed. So no checkpoint there can vouch for data
+    /// that a failed sync has lost.
+    pub fn bar(&self, data_dir: &Path) {
+        let mut barred = self.barred.write().expect("a panic stops the process");
+        if !barred.iter().any(|known| known == data_dir) {
+            barred.push(data_dir.to_owned());
+        }
+    }
+
+    fn admit(&self, path: &Path) -> Result<(), Error> {
+        if self.barred.read().expect("a panic stops the process").iter().any(|dir| path.starts_with(dir)) {
+            return Err(std::io::Error::other("its data directory is offline")).on("use", path);
+        }
+        Ok(())
     }
 
     /// Removes a file, or a directory with all in it. Blocks.
@@ -55,19 +73,23 @@ impl Storage {
 
     /// Makes a directory's entries durable. Blocks.
     pub fn sync_dir(&self, path: &Path) -> Result<(), Error> {
+        self.admit(path)?;
         self.disk.open_dir(path).on("open", path)?.sync().synced(path)
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Arc<dyn DiskFile>, Error> {
+        self.admit(path)?;
         self.disk.open(path).on("open", path)
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
+        self.admit(from)?;
         self.disk.rename(from, to).on("rename", from)
     }
 
     /// Replaces a file by one with these contents. Nothing is durable on return.
     pub(crate) fn write(&self, path: &Path, contents: &[u8]) -> Result<Arc<dyn DiskFile>, Error> {
+        self.admit(path)?;
         let file = self.disk.create(path).on("create", path)?;
         file.write_at(&mut [IoSlice::new(contents)], 0).on("write", path)?;
         Ok(file)
@@ -75,6 +97,7 @@ impl Storage {
 
     /// A small file's contents; `None` if there is no such file.
     pub(crate) fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        self.admit(path)?;
         let file = match self.disk.open(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             opened => opened.on("open", path)?,

@@ -77,7 +77,8 @@ impl Broker {
     /// A broker to configure and then [`launch`](Self::launch).
     pub fn stopped() -> Self {
         // Beside the binary, since `/tmp` may be in memory, where nothing is ever cold.
-        let parent = binary().with_file_name("test-data");
+        let parent = std::env::var_os("SHARDLOG_TEST_DATA")
+            .map_or(binary().with_file_name("test-data"), PathBuf::from);
         std::fs::create_dir_all(&parent).unwrap();
         let mut broker = Self {
             process: None,

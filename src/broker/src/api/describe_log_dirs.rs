@@ -10,6 +10,7 @@ use shardlog_wire::messages::describe_log_dirs_response::{
 use shardlog_wire::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
 use super::Context;
+use crate::plane::Condition;
 use crate::plane::significant;
 use crate::security::On;
 use crate::shard::Replica;
@@ -65,6 +66,11 @@ pub async fn handle(cx: &Context, request: DescribeLogDirsRequest) -> DescribeLo
         });
         let path = std::path::absolute(data_dir).unwrap_or_else(|_| data_dir.clone());
         let name = StrBytes::from(path.display().to_string());
+        if cx.shard.resources.disks.condition(data_dir) == Condition::Failed {
+            let code = shardlog_wire::ErrorCode::KafkaStorageError.code();
+            results.push(DescribeLogDirsResult::default().with_log_dir(name).with_error_code(code));
+            continue;
+        }
         let space = cx.shard.resources.read_pool.run(move || shardlog_shards::fs::space(&path)).await;
         let (total, usable) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
         let result = DescribeLogDirsResult::default().with_log_dir(name).with_topics(topics.collect());

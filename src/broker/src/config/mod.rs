@@ -91,6 +91,8 @@ pub struct Config {
     pub fetch_session_slots: usize,
     pub max_request_partitions: usize,
 
+    pub log_dir_min_free_bytes: Option<u64>,
+    pub log_scrub_interval: Option<Duration>,
     pub log_checkpoint_interval: Duration,
     pub log_retention_check_interval: Duration,
     pub log_initial_task_delay: Duration,
@@ -197,6 +199,8 @@ impl Config {
             fetch_max_bytes: source.number("fetch.max.bytes"),
             fetch_session_slots: source.number("max.incremental.fetch.session.cache.slots"),
             max_request_partitions: source.number("max.request.partition.size.limit"),
+            log_dir_min_free_bytes: source.optional("log.dir.min.free.bytes"),
+            log_scrub_interval: Some(source.millis("log.scrub.interval.ms")).filter(|it| !it.is_zero()),
             log_checkpoint_interval: source.millis("log.flush.offset.checkpoint.interval.ms"),
             log_retention_check_interval: source.millis("log.retention.check.interval.ms"),
             log_initial_task_delay: source.millis("log.initial.task.delay.ms"),

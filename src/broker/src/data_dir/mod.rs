@@ -19,7 +19,7 @@ pub use marks::SeenWrites;
 use marks::WRITES_FILE;
 use shardlog_wire::BrokerId;
 
-const STORE_FILE: &str = "metadata.redb";
+pub(crate) const STORE_FILE: &str = "metadata.redb";
 /// What a migration leaves of it.
 const RETIRED_STORE_FILE: &str = "metadata.redb.migrated";
 

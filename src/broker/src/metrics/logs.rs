@@ -1,6 +1,5 @@
 //! Topics, replicas and data directories.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -10,7 +9,7 @@ use shardlog_wire::TopicId;
 
 use super::census::Census;
 use super::sheet::{Sheet, labels};
-use crate::plane::{DataPlane, View};
+use crate::plane::{Condition, DataPlane, View};
 use crate::traffic::Flow;
 
 const DISK_PATIENCE: Duration = Duration::from_secs(1);
@@ -69,7 +68,13 @@ pub(super) async fn spaces(plane: &DataPlane, turn: &Budget) -> Vec<Space> {
     tokio::time::timeout(DISK_PATIENCE, spaces).await.unwrap_or_default()
 }
 
-pub(super) fn add_directories(sheet: &mut Registry, dirs: &[PathBuf], censuses: &[Census], spaces: &[Space]) {
+pub(super) fn add_directories(
+    sheet: &mut Registry,
+    plane: &DataPlane,
+    censuses: &[Census],
+    spaces: &[Space],
+) {
+    let (dirs, disks) = (&plane.resources().config.log_dirs, &plane.resources().disks);
     let named = || {
         dirs.iter().map(|dir| labels([("dir", &std::path::absolute(dir).as_ref().unwrap_or(dir).display())]))
     };
@@ -81,4 +86,13 @@ pub(super) fn add_directories(sheet: &mut Registry, dirs: &[PathBuf], censuses: 
     sheet.gauges("size_bytes", "The size of the segments in a data directory", named().zip(used));
     sheet.gauges("capacity_bytes", "The size of its file system", space(|it| it.0));
     sheet.gauges("available_bytes", "What the broker may still write there", space(|it| it.1));
+    let is_in = |wanted: &'static [Condition]| {
+        named().zip(dirs.iter().map(move |dir| u64::from(wanted.contains(&disks.condition(dir)))))
+    };
+    sheet.gauges(
+        "full",
+        "Whether it refuses producers for want of room",
+        is_in(&[Condition::Low, Condition::Full]),
+    );
+    sheet.gauges("offline", "Whether a write or a sync there has failed", is_in(&[Condition::Failed]));
 }

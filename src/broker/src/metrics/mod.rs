@@ -63,7 +63,7 @@ impl Gatherer {
         logs::add_topics(sheet, &view, &censuses);
         logs::add_replicas(sheet, &censuses);
         let spaces = logs::spaces(&plane, &self.disk_turn).await;
-        logs::add_directories(sheet, &view.config.log_dirs, &censuses, &spaces);
+        logs::add_directories(sheet, &plane, &censuses, &spaces);
         lag::add(sheet, &plane, &view, &censuses).await;
     }
 }

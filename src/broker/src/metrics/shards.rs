@@ -13,6 +13,7 @@ const SHARD_GAUGES: &[ShardMetric] = &[
     ("numa_node", "The NUMA node of its CPU and memory", |it| it.numa_node),
     ("partitions", "Partitions served", |it| it.partitions),
     ("offline_partitions", "Partitions whose logs cannot be used", |it| it.offline_partitions),
+    ("damaged_partitions", "Partitions that serve from a damaged log", |it| it.damaged_partitions),
     ("led_partitions", "Partitions led", |it| it.led_partitions),
     ("under_replicated_partitions", "Partitions led whose ISRs lack a replica", |it| {
         it.under_replicated_partitions

@@ -6,18 +6,19 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use shardlog_cluster::{Deletion, PartitionId};
 use shardlog_log::{Directory, DirectoryName, Disk, Error, LocalDisk, Log, Recovery, Storage};
 use shardlog_wire::{TopicId, now_ms};
 
-use super::{PlaneError, Resources, Route, View};
+use super::{Condition, PlaneError, Resources, Route, View};
 
 /// Few enough to leave the file pool threads for partitions that are serving.
 const OPENS_AT_ONCE: usize = 4;
 const OPENS_PER_JOB: usize = 32;
+const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) type Opened = Result<(Log, Recovery), Error>;
 
@@ -79,7 +80,8 @@ impl LogDirs {
             let partition = PartitionId { topic: id, index };
             self.to_retry.remove(&partition);
             self.damaged.remove(&partition);
-            certain.extend(self.hosted.remove(&partition));
+            // What is left on a disk that has failed is a stray, should that ever work again.
+            certain.extend(self.hosted.remove(&partition).filter(|it| !self.has_failed(it)));
             candidates.extend(self.unclaimed.remove_entry(&(deletion.name.to_string(), index)));
         }
         if certain.is_empty() && candidates.is_empty() {
@@ -107,7 +109,10 @@ impl LogDirs {
     fn remove_after(&self, delay: Duration, renamed: Vec<PathBuf>) {
         let resources = self.resources.clone();
         tokio::spawn(async move {
-            tokio::time::sleep(delay).await;
+            let began = Instant::now();
+            while began.elapsed() < delay && !resources.disks.is_any_short() {
+                tokio::time::sleep(delay.saturating_sub(began.elapsed()).min(TICK)).await;
+            }
             remove(&resources, renamed);
         });
     }
@@ -153,10 +158,33 @@ impl LogDirs {
         !self.to_retry.is_empty()
     }
 
+    fn has_failed(&self, log: &Directory) -> bool {
+        self.resources.disks.condition_of(log) == Condition::Failed
+    }
+
+    /// The partitions in the data directories that have failed. None is opened again.
+    pub fn give_up_failed(&mut self) -> Vec<PartitionId> {
+        let ids = Vec::from_iter(self.hosted.iter().filter(|(_, it)| self.has_failed(it)).map(|(&id, _)| id));
+        for id in &ids {
+            self.to_retry.remove(id);
+            self.damaged.remove(id);
+        }
+        ids
+    }
+
+    /// Has a damaged log replaced at the next opening, if it can be. The caller must then close it first.
+    pub fn condemn(&mut self, view: &View, id: PartitionId) -> bool {
+        can_be_copied(view, id)
+            && self.hosted.get(&id).is_some_and(|it| !self.has_failed(it))
+            && self.damaged.insert(id)
+    }
+
     /// Sets aside the damaged logs that can be copied from their leaders, to be opened afresh.
     async fn replace_damaged(&mut self, view: &View) {
         for id in Vec::from_iter(self.damaged.extract_if(.., |&id| can_be_copied(view, id))) {
-            let directory = self.hosted[&id].twin();
+            // Jobs that still have the old handle must keep off the new log's files.
+            let directory = self.hosted[&id].clone();
+            self.hosted.insert(id, Arc::new(directory.twin()));
             let path = directory.path().display().to_string();
             match self.resources.file_pool.run(move || directory.set_aside()).await {
                 Ok(kept) => {
@@ -246,10 +274,11 @@ impl LogDirs {
         }
     }
 
-    /// A directory for a new log, where there are the fewest.
+    /// A directory for a new log, where there are the fewest, of those that have room.
     fn place(&self, route: &Route, index: i32, loads: &mut [usize]) -> Arc<Directory> {
         let choices = loads.iter_mut().zip(&self.resources.config.log_dirs);
-        let (load, data_dir) = choices.min_by_key(|(load, _)| **load).expect("there is a data directory");
+        let best = choices.min_by_key(|(load, dir)| (self.resources.disks.condition(dir), **load));
+        let (load, data_dir) = best.expect("there is a data directory");
         *load += 1;
         Directory::new(self.resources.storage.clone(), data_dir, &route.topic.name, index)
     }

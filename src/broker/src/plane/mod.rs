@@ -4,6 +4,7 @@
 //! routes to it, so no request ever meets a partition that is still opening.
 
 mod balancer;
+mod disks;
 mod gauges;
 mod history;
 mod lease;
@@ -25,6 +26,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 pub(crate) use balancer::Plan;
+use disks::Disks;
+pub(crate) use disks::{Condition, release_reserves};
 use futures_util::future::join_all;
 use gauges::Gauges;
 pub(crate) use history::Moment;
@@ -67,6 +70,8 @@ pub enum PlaneError {
     Relocation(io::Error),
     #[error("{0} is in more than one of log.dirs; move away the copy that is not wanted")]
     DuplicateLog(String),
+    #[error("{} had failed, so this stop counts as a crash; check or replace its disk before the next start", .0.display())]
+    FailedDisk(std::path::PathBuf),
     #[error(transparent)]
     Log(#[from] shardlog_log::Error),
 }
@@ -162,7 +167,24 @@ impl DataPlane {
     /// A log that cannot be opened is reported, and answers with a storage error; the rest serve.
     /// Without `me`, logs are opened, and none leads or follows.
     pub async fn apply(&self, image: Arc<Image>, me: Option<Standing>) -> Result<(), PlaneError> {
-        let (current, log_dirs) = &mut *self.applied.lock().await;
+        let applied = &mut *self.applied.lock().await;
+        self.apply_once(applied, image.clone(), me).await?;
+        let (view, log_dirs) = applied;
+        let mut resigned = self.on_every_shard(|shard| async move { shard.resigned() }).await.concat();
+        resigned.retain(|&id| log_dirs.condemn(view, id));
+        if !resigned.is_empty() {
+            self.close(&resigned, ErrorCode::KafkaStorageError).await;
+            self.apply_once(applied, image, me).await?;
+        }
+        Ok(())
+    }
+
+    async fn apply_once(
+        &self,
+        (current, log_dirs): &mut (Arc<View>, LogDirs),
+        image: Arc<Image>,
+        me: Option<Standing>,
+    ) -> Result<(), PlaneError> {
         let place = |topic: &Topic| self.placements().of(topic, self.resources.pools.of(&topic.name));
         let (view, mut changed) = current.next(image, me, &self.resources.config, place);
         let view = Arc::new(view);
@@ -209,7 +231,7 @@ impl DataPlane {
         .await;
     }
 
-    /// `code` is for those who wait on the logs.
+    /// `code` is for those who wait on the logs. With a storage error, the partitions go on answering so.
     async fn close(&self, ids: &[PartitionId], code: ErrorCode) {
         if !ids.is_empty() {
             let ids: Arc<[_]> = ids.into();
@@ -279,7 +301,11 @@ impl DataPlane {
     pub async fn stop(&self) -> Result<(), PlaneError> {
         let _no_more_images = self.applied.lock().await;
         self.resources.stopping.store(true, Ordering::Relaxed);
-        Ok(self.on_every_shard(Shard::stop).await.into_iter().collect::<Result<(), _>>()?)
+        let stopped = self.on_every_shard(Shard::stop).await;
+        match self.resources.disks.first_failed() {
+            Some(dir) => Err(PlaneError::FailedDisk(dir.to_owned())),
+            None => Ok(stopped.into_iter().collect::<Result<(), _>>()?),
+        }
     }
 
     pub(crate) async fn on_every_shard<T: Send + 'static, F: Future<Output = T> + 'static>(

@@ -9,7 +9,7 @@ use shardlog_shards::host::Urgency;
 use shardlog_shards::{Budget, Pool, ShardId, direct, host};
 
 use super::pools::{COMMON, Pools};
-use super::{Lease, PlaneError, Relocations, Throttle};
+use super::{Disks, Lease, PlaneError, Relocations, Throttle};
 use crate::config::Config;
 use crate::security::{Buckets, Gate};
 
@@ -32,6 +32,7 @@ pub(crate) struct Resources {
     pub config: Arc<Config>,
     pub controller: ControllerHandle,
     pub storage: Arc<Storage>,
+    pub disks: Disks,
     pub pools: Pools,
     /// Written for a move, and read by those who must meet each partition once.
     pub stillness: tokio::sync::RwLock<()>,
@@ -74,6 +75,8 @@ pub(crate) struct Resources {
     pub follower_session_partitions: Budget,
     /// One pass at a time, so one table of keys.
     pub cleaner: Budget,
+    /// One at a time, as a follower that dies stalls in all its partitions at once.
+    pub stall_checks: Budget,
     pub group_memory: shardlog_coordinator::Budget,
 
     /// One shard's dirty page cache at which write-behind starts. At twice this, producers wait.
@@ -125,6 +128,7 @@ impl Resources {
                     direct_read_bytes: config.direct_cache_bytes,
                 },
             ),
+            disks: Disks::new(&config),
             pools: Pools::new(&config.balancing.reserved, shards)?,
             stillness: Default::default(),
             file_pool: Pool::start("files", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
@@ -149,6 +153,7 @@ impl Resources {
             fetch_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
             follower_session_partitions: Budget::new(FETCH_SESSION_PARTITIONS),
             cleaner: Budget::new(1),
+            stall_checks: Budget::new(1),
             group_memory: shardlog_coordinator::Budget::new(config.groups.coordinator_max_bytes),
             write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
             congested_shards: AtomicUsize::new(0),

@@ -20,6 +20,7 @@ use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
 
 use super::write::Writing;
 use super::{Link, MOVED, Outcome, Replica, Shard, Ticket, weight};
+use crate::plane::Condition;
 use crate::traffic::Stage;
 use crate::transactions::Claim;
 
@@ -406,9 +407,20 @@ impl Shard {
         let leader = replica.role.leader()?;
         match append.sender.acks() {
             _ if replica.closing || append.is_outdated => Err(ErrorCode::NotLeaderOrFollower),
+            _ if !self.has_room_for(replica, append.sender) => Err(ErrorCode::KafkaStorageError),
             Acks::Leader if !self.may_act_alone(leader) => Err(ErrorCode::NotLeaderOrFollower),
             Acks::Isr { .. } if !leader.has_enough_replicas() => Err(ErrorCode::NotEnoughReplicas),
             _ => Ok(leader.epoch()),
+        }
+    }
+
+    /// The last of a disk's room is for offsets and for ending transactions, so that consumers go on.
+    #[inline]
+    fn has_room_for(&self, replica: &Replica, sender: Sender) -> bool {
+        match self.resources.disks.condition_of(replica.log.directory()) {
+            Condition::Well => true,
+            Condition::Low | Condition::Full => !matches!(sender, Sender::Client { .. }),
+            Condition::Failed => false,
         }
     }
 

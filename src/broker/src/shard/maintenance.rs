@@ -51,6 +51,10 @@ impl Shard {
         task::spawn(self.clone().keep_checkpoints());
         task::spawn(self.clone().keep_retention());
         task::spawn(self.clone().keep_expiring_producers());
+        task::spawn(self.clone().keep_marking_damage());
+        if let Some(interval) = self.resources.config.log_scrub_interval {
+            task::spawn(self.clone().keep_scrubbing(interval));
+        }
         if self.resources.config.log_cleaner_enable {
             task::spawn(self.clone().keep_compacting());
         }
@@ -119,11 +123,10 @@ impl Shard {
     async fn checkpoint(self: &Rc<Self>, ids: Vec<PartitionId>, last: bool) -> Result<(), Error> {
         let mut planned = (Vec::new(), Vec::new());
         for some in ids.chunks(128) {
-            planned.extend(
-                some.iter().filter_map(|&id| {
-                    self.with_replica(id, |replica| (id, replica.log.checkpoint(last))).ok()
-                }),
-            );
+            planned.extend(some.iter().filter_map(|&id| {
+                let plan = |it: &mut Replica| (!self.has_failed(it)).then(|| (id, it.log.checkpoint(last)));
+                self.with_replica(id, plan).ok().flatten()
+            }));
             task::next_turn().await;
         }
         let (ids, jobs) = planned;
@@ -154,8 +157,9 @@ impl Shard {
     fn finish_checkpoint(self: &Rc<Self>, id: PartitionId, saved: Saved) -> Result<(), Error> {
         let finish = |replica: &mut Replica| {
             let (outcome, trash) = replica.log.saved(saved);
-            if let Err(error @ Error::Fatal { .. }) = &outcome {
-                super::fatal(error);
+            // Here, since the caller hears of only one error.
+            if let Some(error) = outcome.as_ref().err().filter(|error| error.is_disk_failure()) {
+                self.resources.disks.fail(&self.resources.storage, error);
             }
             self.dispose_of(replica, trash);
             self.forget_dirty(replica, replica.log.written().bytes - replica.log.unsaved_bytes());
@@ -173,7 +177,10 @@ impl Shard {
     }
 
     async fn empty_trash(self: Rc<Self>, trash: Trash, delay: Duration) {
-        task::sleep(delay).await;
+        let began = Instant::now();
+        while began.elapsed() < delay && !self.resources.disks.is_any_short() {
+            task::sleep(delay.saturating_sub(began.elapsed()).min(TICK)).await;
+        }
         for _ in (0..TICKS_FOR_READERS).take_while(|_| trash.is_in_use()) {
             task::sleep(TICK).await;
         }

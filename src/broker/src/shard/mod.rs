@@ -8,6 +8,7 @@ mod acks;
 mod admission;
 mod append;
 mod cleaner;
+mod damage;
 mod follow;
 mod links;
 mod maintenance;
@@ -78,7 +79,7 @@ pub(crate) struct Shard {
     /// Those of the view that producers have named, behind an `Rc` for the same reason.
     routes: RefCell<HashMap<TopicId, LocalRoute>>,
     replicas: RefCell<HashMap<PartitionId, Box<Replica>>>,
-    /// Partitions whose logs did not open.
+    /// Partitions whose logs did not open, or are on a disk that has failed.
     offline: RefCell<HashSet<PartitionId>>,
     links: RefCell<Slab<Rc<Link>>>,
     appends: append::State,
@@ -89,6 +90,7 @@ pub(crate) struct Shard {
     reads: read::State,
     write_behind: write_behind::State,
     checkpoints: maintenance::State,
+    damage: damage::State,
     moves: moving::State,
     usage: usage::State,
 }
@@ -117,6 +119,7 @@ impl Shard {
             reads: read::State::new(resources.ranges_per_shard),
             write_behind: write_behind::State::default(),
             checkpoints: maintenance::State::default(),
+            damage: damage::State::default(),
             moves: moving::State::default(),
             usage: usage::State::default(),
             peers,
@@ -183,13 +186,18 @@ impl Shard {
             self.checkpoints.request(id);
         }
         self.replicas.borrow_mut().insert(id, Box::new(Replica::new(id, route, log)));
+        if recovery.is_suspect {
+            task::spawn(self.clone().check_suspect(id));
+        }
     }
 
     /// Closes those of the logs that are on this shard, once no job is at work on their files.
     pub async fn close(self: Rc<Self>, ids: Arc<[PartitionId]>, code: ErrorCode) {
-        let mut closed = Vec::new();
+        let (mut closed, is_offline) = (Vec::new(), code == ErrorCode::KafkaStorageError);
         for &id in &*ids {
-            self.offline.borrow_mut().remove(&id);
+            if !is_offline {
+                self.offline.borrow_mut().remove(&id);
+            }
             let Ok(_turn) = self.quiesce(id).await else { continue };
             if let Some(mut replica) = self.replicas.borrow_mut().remove(&id) {
                 self.fail_waiters(&mut replica, code, |_| true);
@@ -199,11 +207,13 @@ impl Shard {
                 self.wake_readers(&replica, Awaited::Anything, u64::MAX);
                 self.unfollow(&mut replica);
                 self.reports.replicated.borrow_mut().remove(&id);
+                self.offline.borrow_mut().extend(is_offline.then_some(id));
                 closed.push(replica);
             }
         }
         self.retire_fetchers();
         self.prune_write_behind();
+        self.reports.due.raise();
         self.resources.file_pool.run(move || drop(closed)).await;
     }
 
@@ -241,10 +251,12 @@ impl Shard {
         picked
     }
 
-    /// Logs a log's error, and gives the client's code for it. Does not return from a fatal one.
+    /// Acts on a log's error, and gives the client's code for it. Does not return if no disk is left.
     pub fn storage_error(&self, error: &shardlog_log::Error) -> ErrorCode {
-        if let shardlog_log::Error::Fatal { .. } = error {
-            fatal(error);
+        if error.is_disk_failure() {
+            self.resources.disks.fail(&self.resources.storage, error);
+        } else if error.is_damage() {
+            self.note_damage(error);
         }
         self.counters.borrow_mut().storage_errors += 1;
         tracing::warn!(target: "shardlog_log", "{error}");

@@ -13,6 +13,7 @@ use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
 
 use super::Append;
 use super::acks::Waiters;
+use super::damage::Soundness;
 use super::follow::Following;
 use super::usage::Usage;
 use super::write::Writing;
@@ -40,6 +41,7 @@ pub(crate) struct Replica {
     pub(super) watchers: Vec<usize>,
 
     pub(super) usage: Usage,
+    pub(super) soundness: Soundness,
 
     pub(super) writing: Writing,
     pub(super) syncing: bool,
@@ -78,6 +80,7 @@ impl Replica {
             waiters: Waiters::default(),
             watchers: Vec::new(),
             usage: Usage::default(),
+            soundness: Soundness::default(),
             writing: Writing::Idle,
             syncing: false,
             sync_timer_set: false,

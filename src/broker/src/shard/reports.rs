@@ -1,5 +1,5 @@
-//! What a shard tells the controller: its leaders' proposals for their ISRs, and what its replicas hold of
-//! partitions that have no leader. Nothing answers either, so each is repeated until the metadata moves on.
+//! What a shard tells the controller: its leaders' proposals for their ISRs, resignations, and what its replicas hold of
+//! partitions that have no leader. Nothing answers these, so each is repeated until the metadata moves on.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -48,6 +48,7 @@ impl Shard {
     /// For a replica that arrives.
     pub(super) fn resume_reports(&self, replica: &Replica) {
         self.track_role(replica);
+        self.track_damage(replica);
         self.reports.proposing.borrow_mut().insert(replica.id);
         self.reports.due.raise();
     }
@@ -100,7 +101,10 @@ impl Shard {
         if !ends.is_empty() {
             controller.report_log_ends(me, ends);
         }
-        !state.proposing.borrow().is_empty() || !state.leaderless.borrow().is_empty()
+        let resignations = self.resignations(me);
+        let is_resigning = !resignations.is_empty();
+        controller.resign(me, resignations);
+        is_resigning || !state.proposing.borrow().is_empty() || !state.leaderless.borrow().is_empty()
     }
 
     pub(super) async fn keep_watching_followers(self: Rc<Self>) {
@@ -118,6 +122,7 @@ impl Shard {
                         if let Role::Leader(leader) = &mut replica.role {
                             let effects = leader.step(Event::Tick, now);
                             self.carry_out(replica, effects);
+                            self.watch_for_stalls(replica);
                         }
                     });
                 }

@@ -13,6 +13,7 @@ pub struct ShardStats {
     pub numa_node: u64,
     pub partitions: u64,
     pub offline_partitions: u64,
+    pub damaged_partitions: u64,
     pub led_partitions: u64,
     /// Those led here whose ISRs lack a replica.
     pub under_replicated_partitions: u64,
@@ -84,6 +85,7 @@ impl Shard {
 
     pub fn stats(&self) -> ShardStats {
         let mut stats = self.counts();
+        stats.damaged_partitions = self.of_damaged(|_| Some(())).len() as u64;
         for replica in self.replicas.borrow().values() {
             let (Ok(leader), partition) = (replica.role.leader(), replica.partition()) else { continue };
             stats.led_partitions += 1;

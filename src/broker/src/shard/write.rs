@@ -12,6 +12,7 @@ use shardlog_shards::{Budget, Permit, Signal, clock, ring, task};
 use shardlog_wire::now_ms;
 
 use super::{Awaited, MOVED, Replica, Shard, weight};
+use crate::plane::Condition;
 use crate::traffic::Flow;
 
 /// With this much waiting, writing at once is better: the bytes are still in the CPU's cache.
@@ -233,6 +234,11 @@ impl Shard {
         }
     }
 
+    /// Then a sync of it may report success for data that an earlier one lost.
+    pub(super) fn has_failed(&self, replica: &Replica) -> bool {
+        self.resources.disks.condition_of(replica.log.directory()) == Condition::Failed
+    }
+
     fn start_sync(self: &Rc<Self>, id: PartitionId) {
         task::spawn(self.clone().run_sync(id));
     }
@@ -241,10 +247,14 @@ impl Shard {
     async fn run_sync(self: Rc<Self>, id: PartitionId) {
         // Planned only once there is room, so that it takes in all that was written meanwhile.
         let room = self.writes.syncs.take(1).await;
-        let flush = match self.with_replica(id, |replica| replica.log.flush()) {
-            Ok(flush) => flush,
+        let plan = |replica: &mut Replica| {
+            replica.syncing = !self.has_failed(replica);
+            replica.syncing.then(|| replica.log.flush())
+        };
+        let flush = match self.with_replica(id, plan) {
+            Ok(Some(flush)) => flush,
             Err(MOVED) => return self.wherever(id, move |shard| shard.start_sync(id)),
-            Err(_) => return,
+            Ok(None) | Err(_) => return,
         };
         let outcome = match flush.only_file().and_then(|file| file.into_os_file()) {
             Some(file) => flush.synced(ring::sync(file).await),
@@ -252,13 +262,13 @@ impl Shard {
         };
         drop(room);
         if let Err(error) = &outcome {
-            // Not the sync itself, which would be fatal, but opening its file.
+            // Only opening its file is tried again. A failed sync takes the disk offline.
             self.storage_error(error);
             task::sleep(SYNC_RETRY).await;
         }
         self.counters.borrow_mut().syncs += 1;
         self.report_to(id, move |shard, replica| {
-            if let Ok(flushed) = outcome {
+            if let Some(flushed) = outcome.ok().filter(|_| !shard.has_failed(replica)) {
                 replica.log.flushed(flushed);
                 replica.durable = replica.durable.max(flushed.0.offset);
                 shard.forget_dirty(replica, flushed.0.bytes);

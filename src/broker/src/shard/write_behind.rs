@@ -149,6 +149,9 @@ impl Shard {
                 _ = ring::write_behind(file, size - dirty, len as u32).await;
                 _ = self.with_replica(id, |replica| self.forget_dirty(replica, from + len));
             }
+            Ok(_) if self.with_replica(id, |replica| self.has_failed(replica)) == Ok(true) => {
+                _ = self.with_replica(id, |replica| self.forget_dirty(replica, u64::MAX));
+            }
             // It reaches back into a sealed segment, or the file has been closed.
             Ok(_) => self.sync(id).await,
         }
@@ -166,6 +169,7 @@ impl Shard {
         let reserving = &self.write_behind.reserving;
         if backlog.step > SMALLEST_STEP
             && len > 0
+            && self.resources.disks.can_spare(replica.log.directory(), len)
             && reserving.get() < RESERVATIONS_AT_ONCE
             && let Some(file) = replica.log.active_file().and_then(|file| file.into_os_file())
         {

@@ -15,6 +15,7 @@ mod placement;
 mod plan;
 mod reassignment;
 mod reconcile;
+mod resignations;
 #[cfg(test)]
 mod scenarios;
 mod settings;

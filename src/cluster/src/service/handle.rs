@@ -13,7 +13,7 @@ use super::shared::{Shared, until};
 use crate::access::{Acl, AclFilter};
 use crate::{
     AccessChange, Alteration, Created, Election, Growth, Image, IsrProposal, LogEnd, Move, NewTopic,
-    PartitionId, Refusal, Standing,
+    PartitionId, Refusal, Resignation, Standing,
 };
 
 const BRIEF: Duration = Duration::from_secs(1);
@@ -109,6 +109,11 @@ impl ControllerHandle {
     /// Returns at once, and may drop them.
     pub fn report_log_ends(&self, from: Standing, ends: Vec<LogEnd>) {
         self.report(ends, |ends| Report::LogEnds(from, ends));
+    }
+
+    /// Returns at once, and may drop them.
+    pub fn resign(&self, from: Standing, resignations: Vec<Resignation>) {
+        self.report(resignations, |resignations| Report::Resignations(from, resignations));
     }
 
     /// Answers the principal and the data of an Envelope request, which only another broker can get right.

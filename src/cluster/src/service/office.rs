@@ -11,7 +11,7 @@ use super::{ControllerService, Options};
 use crate::controller::{Circumstances, Controller, LogEnds};
 use crate::record::Key;
 use crate::store::{Store, StoreError};
-use crate::{IsrProposal, PartitionId, Refusal, Revision, Standing};
+use crate::{IsrProposal, PartitionId, Refusal, Resignation, Revision, Standing};
 
 pub(super) struct Office {
     pub term: Revision,
@@ -20,6 +20,7 @@ pub(super) struct Office {
     log_ends: LogEnds,
     /// Those not yet decided, so that many share a transaction.
     proposals: BTreeMap<BrokerId, (Standing, BTreeMap<PartitionId, IsrProposal>)>,
+    resignations: BTreeMap<(BrokerId, PartitionId), (Standing, Resignation)>,
     /// The revision for which nothing was left to do, and whether absent brokers were spared.
     reconciled: Option<(Revision, bool)>,
     preferred_due: Option<Instant>,
@@ -34,6 +35,7 @@ impl Office {
             is_in_doubt: false,
             log_ends: LogEnds::default(),
             proposals: BTreeMap::new(),
+            resignations: BTreeMap::new(),
             reconciled: None,
             preferred_due: options.preferred_interval.map(|interval| Instant::now() + interval),
             renewal_asked: None,
@@ -57,6 +59,10 @@ impl<S: Store> ControllerService<S> {
             Report::LogEnds(from, ends) => {
                 office.log_ends.record(image, from, ends);
                 office.reconciled = None;
+            }
+            Report::Resignations(from, resignations) => {
+                let known = resignations.into_iter().filter(|it| image.partition(it.partition).is_some());
+                office.resignations.extend(known.map(|it| ((from.broker, it.partition), (from, it))));
             }
             Report::Isrs(from, proposals) => {
                 if image.brokers.get(&from.broker).is_some_and(|broker| broker.epoch == from.epoch) {
@@ -90,6 +96,13 @@ impl<S: Store> ControllerService<S> {
                 for (from, proposals) in proposals.into_values() {
                     controller.alter_isrs(from, &Vec::from_iter(proposals.into_values()));
                 }
+            })
+            .await?;
+        }
+        let resignations = self.office.as_mut().map(|office| std::mem::take(&mut office.resignations));
+        if let Some(resignations) = resignations.filter(|resignations| !resignations.is_empty()) {
+            self.decide(Mode::Commit, |controller, _| {
+                resignations.into_values().for_each(|(from, it)| controller.accept_resignation(from, it));
             })
             .await?;
         }

@@ -12,7 +12,7 @@ use crate::access::{Acl, AclFilter};
 use crate::controller::{Controller, LogEnds};
 use crate::{
     AccessChange, Alteration, Created, Election, Growth, IsrProposal, LogEnd, Move, NewTopic, PartitionId,
-    Refusal, Revision, Standing,
+    Refusal, Resignation, Revision, Standing,
 };
 
 /// Whether a request is carried out, or only answered as if it had been.
@@ -42,6 +42,7 @@ pub(super) enum Request {
 pub(super) enum Report {
     Isrs(Standing, Vec<IsrProposal>),
     LogEnds(Standing, Vec<LogEnd>),
+    Resignations(Standing, Vec<Resignation>),
 }
 
 #[derive(Serialize, Deserialize)]

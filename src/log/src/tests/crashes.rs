@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 
 use super::*;
 
+/// Steps that are taken only when asked for.
+const TRIM: u8 = 20;
+const ROLL: u8 = 21;
+
 #[derive(Default)]
 struct Model {
     /// Every record that was appended, by offset.
@@ -18,16 +22,21 @@ struct Model {
 
 impl Model {
     fn step(&mut self, rig: &mut Rig, rng: &mut fastrand::Rng) -> Result<(), Error> {
+        self.act(rng.u8(..20), rig, rng)
+    }
+
+    fn act(&mut self, choice: u8, rig: &mut Rig, rng: &mut fastrand::Rng) -> Result<(), Error> {
         rig.now_ms += rng.i64(0..200);
-        match rng.u8(..20) {
+        match choice {
             0 => rig.log.flushed(rig.log.flush().run()?),
             1 => rig.checkpoint()?,
-            2 if rng.u8(..3) == 0 => {
+            2 | TRIM if choice == TRIM || rng.u8(..3) == 0 => {
                 let start = rng.i64(rig.log.start().0..=self.written);
                 self.start.1 = start;
                 rig.trim(Offset(start))?;
                 self.start.0 = start;
             }
+            ROLL => rig.roll()?,
             3 | 4 => _ = rig.compact(rng.usize(300..1500))?,
             _ => {
                 for _ in 0..rng.usize(1..4) {
@@ -68,6 +77,7 @@ impl Model {
         self.entries.truncate(end as usize);
         (self.written, self.synced, self.start) = (end, rig.log.synced().0, (self.start.0, start));
 
+        rig.check_all().unwrap();
         let (got, want) = (rig.entries(), &self.entries[start as usize..]);
         if !rig.log.config.compact {
             return assert_eq!(got, want);
@@ -92,6 +102,26 @@ fn run(seed: u64) {
         let power_cut = rig.crash(&mut rng);
         model.check(&rig, if power_cut { model.synced } else { model.written });
     }
+}
+
+#[test]
+fn a_power_cut_at_every_call_of_appending_rolling_saving_deleting_and_compacting_loses_nothing_safe() {
+    for_each_seed(3, |seed| {
+        for choice in [0, 1, 3, 5, TRIM, ROLL] {
+            at_every_call(|calls| {
+                let (mut rng, mut model) = (fastrand::Rng::with_seed(seed), Model::default());
+                let mut rig = Rig::new(compacted());
+                for before in [5; 12].into_iter().chain([1, 5, 5, 0, 5, 5]) {
+                    model.act(before, &mut rig, &mut rng).unwrap();
+                }
+                rig.disk.fail_after(Some(calls));
+                let outcome = model.act(choice, &mut rig, &mut rng);
+                rig.lose_power(calls);
+                model.check(&rig, model.synced);
+                outcome
+            });
+        }
+    });
 }
 
 #[test]

@@ -18,6 +18,28 @@ impl Rig {
 }
 
 #[test]
+fn a_power_cut_at_every_call_of_a_truncation_keeps_all_before_it() {
+    // In a sealed segment, at a segment's start or not, and in the tail that no checkpoint covers.
+    for end in [7, 22, 23, 50, 65] {
+        at_every_call(|calls| {
+            let mut rig = Rig::new(small_segments());
+            rig.fill(60);
+            rig.checkpoint().unwrap();
+            rig.fill(10);
+            rig.log.flushed(rig.log.flush().run().unwrap());
+            let before = rig.entries();
+            rig.disk.fail_after(Some(calls));
+            let outcome = rig.truncate(end);
+            rig.lose_power(calls);
+            let after = rig.entries();
+            assert!(before.starts_with(&after) && after.len() as i64 >= end);
+            assert!(outcome.is_err() || after.len() as i64 == end, "what was cut is back");
+            outcome
+        });
+    }
+}
+
+#[test]
 fn the_high_watermark_stops_where_writes_ended_and_a_stop_keeps_it() {
     let mut rig = Rig::new(small_segments());
     [0..10, 10..40, 40..70].into_iter().for_each(|offsets| rig.follow(0, offsets));

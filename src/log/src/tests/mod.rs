@@ -1,6 +1,7 @@
 //! The log as a whole, on a fake disk. [`Rig`] plays the shard, and runs each job at once.
 
 mod appending;
+mod checking;
 mod cleaning;
 mod crashes;
 mod direct;
@@ -58,6 +59,11 @@ fn for_each_seed(usual: u64, run: fn(u64)) {
     }
 }
 
+/// Runs a story with a disk that takes no call, then one, and so on until the story has all that it needs.
+fn at_every_call(mut story: impl FnMut(usize) -> Result<(), Error>) {
+    assert!((0..1000).any(|calls| story(calls).is_ok()), "it never gets to its end");
+}
+
 struct Rig {
     disk: FakeDisk,
     log: Log,
@@ -95,6 +101,13 @@ impl Rig {
     fn reopen(&mut self) -> Result<(), Error> {
         (self.log, self.recovery) = open(&self.disk, 0, self.log.config.clone())?;
         Ok(())
+    }
+
+    /// `seed` picks which of the unsynced data is dropped.
+    fn lose_power(&mut self, seed: usize) {
+        self.disk.cut_power(&mut fastrand::Rng::with_seed(seed as u64));
+        self.disk.fail_after(None);
+        self.reopen().unwrap();
     }
 
     /// Ends the process, and perhaps the machine, and then again during recovery. Returns whether

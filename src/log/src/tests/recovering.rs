@@ -17,7 +17,7 @@ fn only_what_follows_the_checkpoint_is_scanned() {
     rig.fill(30);
     let since = rig.log.unsaved_bytes();
     rig.reopen().unwrap();
-    assert_eq!(rig.recovery, Recovery { scanned_bytes: since, cut_bytes: 0 });
+    assert_eq!(rig.recovery, Recovery { scanned_bytes: since, ..Recovery::default() });
     rig.assert_every_seek_works();
 }
 

@@ -153,6 +153,7 @@ impl Model {
 
     /// The log is the model up to some end, less what compaction may take. Takes that for the model.
     fn check(&mut self, rig: &Rig, at_least: i64) {
+        rig.check_all().unwrap();
         let log = &rig.log;
         let (start, end, got) = (log.start().0, log.written().offset.0, rig.batches(log.written()));
         if self.emptying.take() == Some(start) && end == start {

@@ -128,6 +128,8 @@ fn run(seed: u64) {
         }
     }
 
+    rig.check_all().unwrap();
+
     // A replica that copies what is left comes to the same view.
     let mut copy = Rig::new(config);
     rig.log.commit(rig.log.written().offset);

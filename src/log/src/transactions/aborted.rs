@@ -5,6 +5,7 @@
 
 use std::io::IoSlice;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use shardlog_wire::batch::MARKER_BYTES;
@@ -40,6 +41,19 @@ impl Aborted {
         let is_sound = entry[..2] == [0, 0] && first < marker && stable <= marker + 1;
         is_sound.then_some(Self { producer: ProducerId(number(0)), first, marker, stable })
     }
+}
+
+/// Whether a file's contents start with `count` entries that make sense. They have no CRC.
+pub(crate) fn check_aborted(contents: &[u8], count: u32, path: PathBuf) -> Result<(), Error> {
+    let sound = contents.as_chunks().0.iter().take(count as usize).map_while(Aborted::decode).count();
+    if sound < count as usize {
+        return Err(Error::damaged(
+            path,
+            (sound * ENTRY_BYTES) as u64,
+            "an entry is missing, or makes no sense",
+        ));
+    }
+    Ok(())
 }
 
 /// What of a segment's entries is not in its file yet.
@@ -134,6 +148,12 @@ impl AbortedIndex {
         // A cut may have left more.
         file.truncate(position + bytes.len() as u64).on("truncate", &path)?;
         file.sync().synced(&path)
+    }
+
+    /// Reads the stored entries. Blocks.
+    pub fn check(&self) -> Result<(), Error> {
+        let path = self.files.path(TRANSACTION_INDEX);
+        check_aborted(&self.files.directory.storage.read(&path)?.unwrap_or_default(), self.stored, path)
     }
 
     fn open(&self) -> Result<Arc<dyn DiskFile>, Error> {

@@ -9,7 +9,7 @@ mod cut;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(crate) use aborted::{Aborted, AbortedIndex, Aborts, Unstored};
+pub(crate) use aborted::{Aborted, AbortedIndex, Aborts, Unstored, check_aborted};
 use serde::{Deserialize, Serialize};
 use shardlog_wire::batch::{BatchHeader, Marker};
 use shardlog_wire::{Offset, ProducerId};

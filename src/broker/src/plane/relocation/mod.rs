@@ -23,7 +23,7 @@ use shardlog_log::Directory;
 use shardlog_shards::ShardId;
 use tokio::sync::Notify;
 
-use super::{DataPlane, MoveError, locked};
+use super::{Condition, DataPlane, MoveError, locked};
 
 const FUTURE: &str = "shardlog.future";
 const MOVED: &str = "shardlog.moved";
@@ -59,6 +59,8 @@ enum Fault {
     Unavailable(#[from] MoveError),
     #[error("{} is in the way", .0.display())]
     Taken(PathBuf),
+    #[error("that directory is full or offline")]
+    Unfit,
 }
 
 /// Finishes or undoes the moves that the last run left. Blocks.
@@ -123,6 +125,7 @@ impl DataPlane {
             return Ok(());
         }
         let name = original.path().file_name().expect("it was joined to its data directory").to_owned();
+        self.require_fit(to)?;
         let mut copy = Copy::new(original.path().to_owned(), to.join(FUTURE).join(&name));
         for _ in 0..ROUNDS {
             copy = self.catch_up(id, to, copy, false).await?;
@@ -151,6 +154,10 @@ impl DataPlane {
         switched.map(drop)
     }
 
+    fn require_fit(&self, data_dir: &Path) -> Result<(), Fault> {
+        (self.resources.disks.condition(data_dir) == Condition::Well).then_some(()).ok_or(Fault::Unfit)
+    }
+
     async fn thaw(&self, owner: ShardId, id: PartitionId, successor: Option<Arc<Directory>>) {
         self.shards.call(owner, move |shard| async move { shard.thaw(id, successor) }).await
     }
@@ -174,6 +181,7 @@ impl DataPlane {
         to: &Path,
     ) -> Result<(Arc<Directory>, PathBuf), Fault> {
         let future = self.catch_up(id, to, copy, true).await?.into_path();
+        self.require_fit(to)?;
         let (successor, original, storage) =
             (original.copy_in(to), original.clone(), self.resources.storage.clone());
         let job = move || {

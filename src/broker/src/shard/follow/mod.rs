@@ -14,12 +14,13 @@ use fetcher::Fetcher;
 use foldhash::HashMap;
 use shardlog_cluster::PartitionId;
 use shardlog_cluster::partition::{Effects, Repair, repair};
-use shardlog_log::Mismatch;
+use shardlog_log::{Error, Mismatch};
 use shardlog_shards::task;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, now_ms};
 
 use super::write::Writing;
 use super::{Replica, Shard};
+use crate::plane::Condition;
 
 /// After a fault that a change of leaders does not explain.
 const FAULT_PAUSE: Duration = Duration::from_secs(1);
@@ -127,12 +128,16 @@ impl Shard {
 
     fn readiness(&self, replica: &mut Replica, lane: Lane, now: Instant) -> Readiness {
         let throttled_until = self.is_throttled(replica).then(|| self.resources.follower_throttle.until(now));
+        // A damaged log must not get back into the ISR.
+        let is_barred =
+            replica.soundness.damaged.is_some() && !replica.isr_has(self.resources.config.node_id);
         let Some(following) = replica.following.as_mut().filter(|it| it.lane == lane) else {
             return Readiness::Away;
         };
-        if following.is_repairing || replica.closing {
+        if following.is_repairing || replica.closing || is_barred {
             return Readiness::Away;
         }
+        replica.soundness.damaged.iter_mut().for_each(|active| *active = replica.role.epoch());
         if let Some(until) = following.paused.map(|(until, _)| until).max(throttled_until.flatten())
             && until > now
         {
@@ -197,6 +202,12 @@ impl Shard {
     fn replicate(self: &Rc<Self>, replica: &mut Replica, batches: Bytes) {
         if batches.is_empty() {
             return;
+        }
+        // It goes on fetching, since the leader's word of its start may be what makes room.
+        match self.resources.disks.condition_of(replica.log.directory()) {
+            Condition::Well | Condition::Low => {}
+            Condition::Full if replica.route.topic.is_internal() => {}
+            _ => return self.pause_for(replica, format_args!("its disk is full or offline")),
         }
         self.counters.borrow_mut().replicated_bytes += batches.len() as u64;
         match replica.log.replicate(batches.clone(), now_ms()) {
@@ -270,6 +281,8 @@ impl Shard {
             match outcome {
                 Ok(()) if replica.closing => {}
                 Ok(()) => self.replicate(replica, then),
+                // What the log holds is not known, and it would go on to tell its leader.
+                Err(error @ Error::Fatal { .. }) => super::fatal(&error),
                 Err(error) => {
                     self.storage_error(&error);
                     self.pause_for(replica, format_args!("its log cannot be cut"));

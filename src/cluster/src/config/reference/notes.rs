@@ -26,8 +26,8 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
 /// The prefixes of the keys that Kafka does not have.
 #[rustfmt::skip]
 pub const OWN_KEYS: &[&str] = &[
-    "etcd.", "group.coordinator.max.bytes", "http.", "log.io.", "maintenance.", "metrics.max.",
-    "replica.lag.max.messages", "request.slow.", "sasl.scram.first.", "shard.", "socket.congestion.",
+    "etcd.", "group.coordinator.max.bytes", "http.", "log.dir.min.", "log.io.", "log.scrub.", "maintenance.",
+    "metrics.max.", "replica.lag.max.messages", "request.slow.", "sasl.scram.first.", "shard.", "socket.congestion.",
 ];
 
 /// Kafka's keys that have another default here.
@@ -54,10 +54,12 @@ pub const NOTES: &[(&str, &str)] = &[
     ("leader.replication.throttled.rate", "Followers in the ISR are not held back."),
     ("leader.replication.throttled.replicas", "As `partition:broker,...`, or `*`."),
     ("listeners", "No host means every interface; port 0 means any free port."),
+    ("log.dir.min.free.bytes", "See [a full disk](storage.md#a-full-disk)."),
     ("log.dirs", "See [below](#data-directories)."),
     ("log.flush.offset.checkpoint.interval.ms", "It bounds what is scanned after a crash."),
     ("log.io.cache.bytes", "The broker keeps as much again of cold reads."),
     ("log.io.mode", "It can change between runs; see [direct I/O](storage.md#direct-io)."),
+    ("log.scrub.interval.ms", "See [damage](storage.md#damage)."),
     ("maintenance.brokers", "It counts only as a dynamic default; see [maintenance](operations.md#maintenance)."),
     ("queued.max.request.bytes",
         "It is split evenly over the shards, and the choice is 64 MiB each. Requests over 2 MiB share a further \

@@ -5,6 +5,7 @@ mod maintenance;
 mod members;
 mod placement;
 mod reassignment;
+mod resignations;
 mod writes;
 
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset};

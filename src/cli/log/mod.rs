@@ -1,5 +1,7 @@
 //! `shardlog log`: reads a partition's files, shardlog's or Kafka's, without a broker.
 
+mod verify;
+
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -38,6 +40,9 @@ enum Action {
     /// Print and check .log, .index and .timeindex files
     #[command(after_help = EXAMPLES)]
     Dump(Dump),
+    /// Read whole logs, and name the file and position of any damage
+    #[command(after_help = verify::EXAMPLES)]
+    Verify(verify::Verify),
 }
 
 #[derive(Args)]
@@ -89,7 +94,10 @@ impl<W: Write> Rows<'_, W> {
 
 impl Log {
     pub fn run(self) -> Result<()> {
-        let Action::Dump(dump) = self.action;
+        let dump = match self.action {
+            Action::Dump(dump) => dump,
+            Action::Verify(verify) => return verify.run(),
+        };
         let mut files = Vec::new();
         for path in dump.paths.iter().chain(&dump.files) {
             files.extend(expand(path).with_context(|| path.display().to_string())?);
