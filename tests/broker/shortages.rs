@@ -57,3 +57,31 @@ fn a_log_that_could_not_be_created_is_tried_again_unasked() {
     std::fs::remove_file(obstacle).unwrap();
     wait_until("a write succeeds", || outcome().is_none());
 }
+
+#[test]
+fn with_no_descriptor_to_be_had_writes_fail_and_the_broker_lives() {
+    let mut broker = Broker::start_with(&[("log.flush.offset.checkpoint.interval.ms", "10")]);
+    let mut connection = broker.connect();
+    let configs = [("internal.segment.bytes", "100"), ("flush.messages", "1")];
+    let [rolling, steady] = [("rolling", &configs[..]), ("steady", &[])].map(|(name, configs)| {
+        let topic = connection.create_topic(name, 1, configs);
+        connection.append(&topic, 0, &Batch::of(["a"]));
+        topic
+    });
+
+    set_limit(&mut broker, "nofile", "3");
+    assert_eq!(error(connection.produce(&rolling, 0, &Batch::of(["b"])).error_code), Some(KafkaStorageError));
+    assert_eq!(connection.append(&steady, 0, &Batch::of(["b"])), 1);
+    let new = connection.create_topic("new", 1, &[]);
+    wait_until("a checkpoint to fail", || {
+        broker.output().lines().any(|line| line.contains("steady-0") && line.contains("Too many open files"))
+    });
+
+    set_limit(&mut broker, "nofile", "1024");
+    for topic in [&rolling, &new] {
+        wait_until("a write", || connection.produce(topic, 0, &Batch::of(["c"])).error_code == 0);
+    }
+    broker.restart();
+    let values = [rolling, steady, new].map(|topic| broker.connect().read_values(&topic, 0).concat());
+    assert_eq!(values, ["ac", "ab", "c"]);
+}

@@ -3,6 +3,7 @@
 //! These need what `tests/install` installs, so they are behind the feature `outside-tools`.
 
 mod acknowledgements;
+mod adoption;
 mod applications;
 mod command;
 mod common;
@@ -13,6 +14,7 @@ mod divergence;
 mod elections;
 mod etcd_access;
 mod faults;
+mod fixtures;
 mod followers;
 mod forwarding;
 mod kafka_tools;

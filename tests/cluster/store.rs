@@ -134,7 +134,7 @@ fn an_older_etcd_is_refused_until_the_operator_accepts_it() {
     assert!(cluster[1].wait_for_exit().stderr.contains("restored to an older state"));
     // Other users' writes must not hide it.
     (0..20).for_each(|_| cluster.etcd.put("/theirs", ""));
-    assert_refused(&cluster[1], &["is newer than etcd", "shardlog.seen"]);
+    assert_refused(&cluster[1], &["is newer than etcd", "shardlog cluster adopt"]);
     assert!(cluster[1].partition_dir("new", 0).exists());
 
     std::fs::remove_file(cluster[1].data_dir().join("shardlog.seen")).unwrap();

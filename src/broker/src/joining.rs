@@ -79,8 +79,8 @@ impl Plane for Served<'_> {
 
     async fn apply(&self, image: Arc<Image>, me: Option<Standing>) -> Result<(), Cause> {
         if let Some((etcd, seen)) = &self.etcd {
-            let (writes, seen) = (etcd.writes(), seen.clone());
-            tokio::task::spawn_blocking(move || seen.record(writes));
+            let (writes, issued, seen) = (etcd.writes(), image.issued, seen.clone());
+            tokio::task::spawn_blocking(move || seen.record(writes, issued));
         }
         self.plane.apply(image.clone(), me).await?;
         self.monitor.set_image(image);

@@ -1,5 +1,6 @@
 //! The broker: configuration, connections, request handlers and replicas.
 
+mod adopt;
 mod api;
 mod check;
 pub mod config;
@@ -23,6 +24,8 @@ mod systemd;
 mod traffic;
 mod transactions;
 
+pub use adopt::{AdoptError, adopt};
 pub use check::{Findings, check};
 pub use migrate::{MigrateError, Migrated, migrate};
 pub use serve::{Ready, ServeError, serve};
+pub use shardlog_cluster::store::{Adopted, AdoptedTopic, Origin, Progress, Terms};

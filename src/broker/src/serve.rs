@@ -114,7 +114,9 @@ async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), C
     }
     let store = EmbeddedStore::open(&path).map_err(ServiceError::Store);
     async { node.run(store?, stop, on_ready).await }.await.map_err(|cause| match cause {
-        Cause::Service(ServiceError::Store(cause)) => Cause::Store { path, cause },
+        Cause::Service(ServiceError::Store(cause)) if !matches!(cause, StoreError::NewerFormat(_)) => {
+            Cause::Store { path, cause }
+        }
         other => other,
     })
 }

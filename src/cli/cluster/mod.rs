@@ -1,5 +1,6 @@
 //! `shardlog cluster`.
 
+mod adopt;
 mod local;
 mod maintenance;
 mod migrate;
@@ -96,6 +97,8 @@ enum Action {
     Local(local::Local),
     /// Move a stopped single node's metadata into etcd, so that other brokers can join it
     Migrate(migrate::Migrate),
+    /// After etcd was emptied or restored, bring it in line with a stopped broker's logs
+    Adopt(adopt::Adopt),
     #[command(hide = true)]
     Tether(local::Tether),
 }
@@ -167,6 +170,7 @@ impl Cluster {
             Action::SafeToStop(question) => question.run(format),
             Action::Local(local) => local.run(format),
             Action::Migrate(migrate) => migrate.run(format),
+            Action::Adopt(adopt) => adopt.run(format),
             Action::Tether(tether) => tether.run(),
         }
     }

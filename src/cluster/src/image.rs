@@ -197,6 +197,24 @@ pub struct Deletion {
     pub brokers: BTreeSet<BrokerId>,
 }
 
+/// How far the numbers have come that must never be used twice, even if the store is lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Issued {
+    /// The highest of any partition.
+    pub leader_epoch: LeaderEpoch,
+    /// The first that was never handed out.
+    pub producer_ids: i64,
+}
+
+impl Issued {
+    pub fn max(self, other: Issued) -> Issued {
+        Issued {
+            leader_epoch: self.leader_epoch.max(other.leader_epoch),
+            producer_ids: self.producer_ids.max(other.producer_ids),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub revision: Revision,
@@ -209,6 +227,7 @@ pub struct Image {
     pub broker_settings: Arc<BTreeMap<Option<BrokerId>, Settings>>,
     pub acls: Acls,
     pub quotas: Quotas,
+    pub issued: Issued,
     pub(crate) users: RedBlackTreeMapSync<Digest, User>,
     /// The levels that were set.
     pub(crate) features: Arc<Settings>,

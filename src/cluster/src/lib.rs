@@ -27,8 +27,8 @@ pub use controller::{
 };
 pub use features::Feature;
 pub use image::{
-    Broker, Deletion, Endpoint, Generation, Holder, Image, Member, OFFSETS_TOPIC, Partition, PartitionEpoch,
-    PartitionId, Reassignment, Revision, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
+    Broker, Deletion, Endpoint, Generation, Holder, Image, Issued, Member, OFFSETS_TOPIC, Partition,
+    PartitionEpoch, PartitionId, Reassignment, Revision, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
 };
 pub use record::Registration;
 pub use reports::{IsrProposal, LogEnd, Resignation, Standing};

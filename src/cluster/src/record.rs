@@ -1,7 +1,7 @@
 //! The store's keys and their JSON values.
 //!
 //! The version is the keys' first part. Within a version, values only gain optional fields, and readers
-//! skip the keys and fields that they do not know.
+//! skip the keys and fields that they do not know. A store with the key `cluster` of a later version is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,6 +11,13 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, TopicId};
 
 use crate::{Endpoint, Generation, PartitionId, Settings, Topic};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// The version of the store that this key founds, if that is a later one.
+pub(crate) fn newer_format(key: &str) -> Option<u32> {
+    key.strip_prefix('v')?.strip_suffix("/cluster")?.parse().ok().filter(|&version| version > FORMAT_VERSION)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {

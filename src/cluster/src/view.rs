@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use shardlog_wire::{BrokerId, TopicId};
 
-use crate::record::{DeletionRecord, Key, Registration, TopicRecord};
-use crate::store::{Changes, Entry, Event, StoreError};
+use crate::record::{DeletionRecord, Key, Registration, TopicRecord, newer_format};
+use crate::store::{ADOPTION_KEY, Changes, Entry, Event, StoreError};
 use crate::{Broker, Deletion, Image, Partition, PartitionId, Revision, Topic};
 
 #[derive(Default)]
@@ -20,10 +20,12 @@ pub(crate) struct View {
     pub staged: BTreeMap<PartitionId, Partition>,
     /// Of the registered brokers.
     pub incarnations: BTreeMap<BrokerId, u64>,
+    /// Whether an adoption was open when the store was read, or has been since.
+    pub has_met_adoption: bool,
     modified: BTreeMap<Key, Revision>,
 }
 
-fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
+pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
     serde_json::from_slice(&entry.value)
         .map_err(|cause| StoreError::Unreadable { key: entry.key.clone(), cause: cause.to_string() })
 }
@@ -43,7 +45,11 @@ impl View {
             match (Key::parse(key), event) {
                 (Some(key), Event::Put(entry)) => self.put(key, entry, &mut touched)?,
                 (Some(key), Event::Delete(_)) => self.delete(key, &mut touched),
-                (None, _) => {}
+                (None, Event::Put(_)) => match newer_format(key) {
+                    Some(version) => return Err(StoreError::NewerFormat(version)),
+                    None => self.has_met_adoption |= key == ADOPTION_KEY,
+                },
+                (None, Event::Delete(_)) => {}
             }
         }
         touched.into_iter().try_for_each(|(id, record)| self.rebuild(id, record))?;
@@ -78,14 +84,19 @@ impl View {
             }
             Key::Topic(id) => _ = touched.insert(id, Some(decode(entry)?)),
             Key::Partition(id) => {
-                self.staged.insert(id, decode(entry)?);
+                let partition: Partition = decode(entry)?;
+                image.issued.leader_epoch = image.issued.leader_epoch.max(partition.leader_epoch);
+                self.staged.insert(id, partition);
                 touched.entry(id.topic).or_default();
             }
             Key::Deletion(id) => {
                 let DeletionRecord { name, partitions, brokers } = decode(entry)?;
                 Arc::make_mut(&mut image.deletions).insert(id, Deletion { name, id, partitions, brokers });
             }
-            Key::ProducerIds => self.next_producer_id = decode(entry)?,
+            Key::ProducerIds => {
+                self.next_producer_id = decode(entry)?;
+                image.issued.producer_ids = self.next_producer_id;
+            }
             Key::Features => image.features = decode(entry)?,
             Key::GroupSettings(key) => image.groups.insert_mut(key, decode(entry)?),
             Key::Acl(key) => image.acls.insert(key, decode(entry)?),

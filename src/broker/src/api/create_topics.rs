@@ -89,20 +89,10 @@ impl Context {
         let staying =
             image.brokers.values().filter(|broker| !broker.stopping && !image.is_leaving(broker.id));
         let brokers = staying.count().max(1);
-        let settings = [
-            ("cleanup.policy", "compact".to_owned()),
-            ("compression.type", "producer".to_owned()),
-            ("segment.bytes", topic.segment_bytes.to_string()),
-        ];
-        let min_isr = topic.min_isr.map(|count| ("min.insync.replicas", count.to_string()));
         let topic = NewTopic {
             partitions: Some(topic.partitions),
             replication_factor: Some(topic.replication_factor.min(brokers as i32)),
-            settings: settings
-                .into_iter()
-                .chain(min_isr)
-                .map(|(key, value)| (key.to_owned(), Some(value)))
-                .collect(),
+            settings: topic.settings().into_iter().map(|(key, value)| (key, Some(value))).collect(),
             ..NewTopic::named(topic.name)
         };
         match self.controller.briefly().create_topics(vec![topic], Mode::Commit).await.pop() {

@@ -29,6 +29,16 @@ impl InternalTopic {
             min_isr: None,
         }
     }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let settings = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("compression.type", "producer".to_owned()),
+            ("segment.bytes", self.segment_bytes.to_string()),
+        ];
+        let min_isr = self.min_isr.map(|count| ("min.insync.replicas", count.to_string()));
+        settings.into_iter().chain(min_isr).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
 }
 
 #[derive(Clone, Debug)]

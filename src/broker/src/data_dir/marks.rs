@@ -5,22 +5,38 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex};
 
-use shardlog_cluster::Generation;
+use shardlog_cluster::{Generation, Issued};
+use shardlog_wire::LeaderEpoch;
 
 use super::{DataDirError, DataDirs, Fault, at};
 
 /// Holds the generation of logs that were all durable when the broker stopped.
 const CLEAN_STOP_FILE: &str = "shardlog.stopped";
-pub(super) const WRITES_FILE: &str = "shardlog.seen";
+const WRITES_FILE: &str = "shardlog.seen";
+/// Holds an [`Issued`], as two numbers.
+const ISSUED_FILE: &str = "shardlog.issued";
 
-/// Remembers how many of etcd's writes this broker has acted on.
+/// Remembers how many of etcd's writes this broker has acted on, and what they had issued.
 #[derive(Clone)]
-pub struct SeenWrites(Arc<Mutex<(File, i64)>>);
+pub struct SeenWrites(Arc<Mutex<Seen>>);
+
+struct Seen {
+    writes: (File, i64),
+    issued: (File, Issued),
+}
 
 impl SeenWrites {
-    /// Blocks. It is not synced: after a power cut an older count only makes the check more lenient.
-    pub fn record(&self, writes: i64) {
-        let (file, recorded) = &mut *self.0.lock().expect("a panic stops the process");
+    /// Blocks. Nothing is synced: after a power cut an older count only makes the check more lenient, and an adoption
+    /// leaves a margin above what was issued.
+    pub fn record(&self, writes: i64, issued: Issued) {
+        let seen = &mut *self.0.lock().expect("a panic stops the process");
+        let (file, recorded) = &mut seen.issued;
+        let issued = issued.max(*recorded);
+        let text = format!("{:020} {:020}\n", issued.leader_epoch.0, issued.producer_ids);
+        if issued != *recorded && file.write_all_at(text.as_bytes(), 0).is_ok() {
+            *recorded = issued;
+        }
+        let (file, recorded) = &mut seen.writes;
         if writes > *recorded && file.write_all_at(format!("{writes:020}\n").as_bytes(), 0).is_ok() {
             *recorded = writes;
         }
@@ -56,22 +72,44 @@ impl DataDirs {
     /// Refuses an etcd that has gone back behind what the logs have been through. Leaders, ISRs and permissions to
     /// delete that it names may no longer be true.
     pub fn check_writes(&self, found: i64) -> Result<SeenWrites, DataDirError> {
-        let mut has_count = false;
-        for dir in &self.dirs {
-            let seen =
-                fs::read_to_string(dir.path.join(WRITES_FILE)).ok().and_then(|text| text.trim().parse().ok());
-            has_count |= seen.is_some();
-            if let Some(seen) = seen.filter(|&seen| seen > found) {
-                return Err(at(&dir.path, Fault::Rewound { found, seen }));
-            }
-        }
-        if !has_count {
-            // The operator has accepted an older etcd, whose ISRs must not be taken on trust.
-            self.take_clean_stop()?;
-        }
         let home = &self.dirs[0].path;
-        let file = File::options().write(true).create(true).truncate(false).open(home.join(WRITES_FILE));
-        Ok(SeenWrites(Arc::new((file.map_err(|error| at(home, error))?, 0).into())))
+        match self.seen_writes() {
+            Some(seen) if seen > found => return Err(at(home, Fault::Rewound { found, seen })),
+            Some(_) => {}
+            // The operator may have removed the count to accept an older etcd, whose ISRs must not be taken on trust.
+            None => _ = self.take_clean_stop()?,
+        }
+        let open = |name| {
+            let file = File::options().write(true).create(true).truncate(false).open(home.join(name));
+            file.map_err(|error| at(home, error))
+        };
+        let seen = Seen { writes: (open(WRITES_FILE)?, 0), issued: (open(ISSUED_FILE)?, self.issued()) };
+        Ok(SeenWrites(Arc::new(seen.into())))
+    }
+
+    /// From every directory that has the file, since their order may have changed.
+    fn texts_of(&self, name: &str) -> impl Iterator<Item = String> {
+        self.dirs.iter().filter_map(move |dir| fs::read_to_string(dir.path.join(name)).ok())
+    }
+
+    pub fn seen_writes(&self) -> Option<i64> {
+        self.texts_of(WRITES_FILE).filter_map(|text| text.trim().parse().ok()).max()
+    }
+
+    pub fn issued(&self) -> Issued {
+        let parse = |text: String| {
+            let (epoch, ids) = text.trim().split_once(' ')?;
+            Some(Issued { leader_epoch: LeaderEpoch(epoch.parse().ok()?), producer_ids: ids.parse().ok()? })
+        };
+        self.texts_of(ISSUED_FILE).filter_map(parse).fold(Issued::default(), Issued::max)
+    }
+
+    /// Durably takes an etcd that has had this many writes for the true one.
+    pub fn reset_writes(&self, writes: i64) -> Result<(), DataDirError> {
+        let text = format!("{writes:020}\n");
+        self.dirs
+            .iter()
+            .try_for_each(|dir| dir.write(WRITES_FILE, &text).map_err(|error| at(&dir.path, error)))
     }
 
     /// Names the lock on the first directory: no two processes hold it at once, on this machine or another.

@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 pub use identity::Metadata;
 use identity::{FORMAT_VERSION, IDENTITY_FILE, Identity};
 pub use marks::SeenWrites;
-use marks::WRITES_FILE;
 use shardlog_wire::BrokerId;
 
 pub(crate) const STORE_FILE: &str = "metadata.redb";
@@ -80,13 +79,13 @@ enum Fault {
     #[error("holds no single node's metadata, so there is nothing to move; check log.dirs")]
     NothingToMigrate,
     #[error(
-        "belongs to cluster {0}, which etcd does not have; check etcd.endpoints and etcd.prefix, or restore etcd's data \
-         (no log was touched)"
+        "belongs to cluster {0}, which etcd does not have; check etcd.endpoints and etcd.prefix, or restore etcd's data, \
+         or run `shardlog cluster adopt` (no log was touched)"
     )]
     ClusterLost(String),
     #[error(
         "is newer than etcd, which has had {found} writes under etcd.prefix where this broker has seen {seen}; bring \
-         back etcd's latest data, or give up what has happened since by removing {WRITES_FILE} (no log was touched)"
+         back etcd's latest data, or run `shardlog cluster adopt` (no log was touched)"
     )]
     Rewound { found: i64, seen: i64 },
 }
@@ -203,8 +202,12 @@ impl DataDirs {
 
     /// The error for a node that was migrated before, and not to this etcd.
     pub fn moved_elsewhere(&self) -> DataDirError {
-        let cluster_id = self.used().next().map(|(_, identity)| identity.cluster_id.clone());
-        at(&self.dirs[0].path, Fault::ClusterLost(cluster_id.unwrap_or_default()))
+        at(&self.dirs[0].path, Fault::ClusterLost(self.cluster_id().unwrap_or_default()))
+    }
+
+    /// `None` if all are new.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.used().next().map(|(_, identity)| identity.cluster_id.clone())
     }
 
     /// Checks the directories against the store's cluster id, which is empty if the store is.

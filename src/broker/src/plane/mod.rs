@@ -38,6 +38,7 @@ pub(crate) use moves::{MoveError, Placed, Wish};
 pub(crate) use overview::Overview;
 use placements::Placements;
 use relocation::Relocations;
+pub(crate) use relocation::settle as settle_relocations;
 pub(crate) use resources::Resources;
 use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing, Topic};
 use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};

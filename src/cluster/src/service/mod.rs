@@ -111,6 +111,11 @@ pub enum ServiceError {
         "a node's metadata is half moved into this etcd.prefix; run `shardlog cluster migrate` there again"
     )]
     Migrating,
+    #[error(
+        "etcd is waiting for the brokers' logs to be adopted; run `shardlog cluster adopt` for each broker, until it \
+         says that it has finished"
+    )]
+    Adopting,
     #[error("the thread that renews the lease cannot start: {0}; check the limits on threads and open files")]
     Thread(std::io::Error),
 }
@@ -143,7 +148,7 @@ impl<S: Store> ControllerService<S> {
             outbox: Some(outbox),
         };
         service.persist(async |it| Ok(it.mirror.refresh().await?)).await?;
-        Ok(service)
+        if service.mirror.view.has_met_adoption { Err(ServiceError::Adopting) } else { Ok(service) }
     }
 
     /// The latest image. Its cluster id is empty if the store is new.
@@ -236,8 +241,10 @@ impl<S: Store> ControllerService<S> {
 
     fn outlasts(&self, error: &StoreError) -> bool {
         let has_served = self.shared.status.borrow().me.is_some();
-        !matches!(error, StoreError::Rewound { .. } | StoreError::Replaced { .. })
-            && (self.shared.etcd.is_some() || has_served)
+        !matches!(
+            error,
+            StoreError::Rewound { .. } | StoreError::Replaced { .. } | StoreError::NewerFormat(_)
+        ) && (self.shared.etcd.is_some() || has_served)
     }
 
     fn publish(&self) {

@@ -279,6 +279,14 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_newer_format_is_refused_by_its_version() {
+        let (_dir, store) = fresh();
+        store.commit(vec![txn([put("v77/cluster", None)])]).await.unwrap();
+        let read = crate::view::View::default().apply(store.watch().await.unwrap().0);
+        assert!(matches!(read, Err(StoreError::NewerFormat(77))));
+    }
+
+    #[tokio::test]
     async fn a_watch_that_falls_behind_ends_without_a_gap() {
         let (_dir, store) = fresh();
         let (_, mut watch) = store.watch().await.unwrap();

@@ -4,9 +4,7 @@
 //! last, so until then the copy counts for nothing and can be made again.
 
 use super::etcd::WRITES_KEY;
-use super::{
-    EmbeddedStore, Entry, EtcdStore, Event, Guard, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Store, StoreError, Txn,
-};
+use super::{EmbeddedStore, Entry, EtcdStore, Event, Guard, Op, Store, StoreError, Txn, pack};
 use crate::record::Key;
 use crate::view::View;
 use crate::{Image, Revision};
@@ -77,17 +75,7 @@ impl Migration {
     pub async fn copy(&self, to: &EtcdStore) -> Result<(), StoreError> {
         // A write of an earlier attempt must not land once brokers run.
         let unfinished = || vec![Guard::Created(Key::Cluster.to_string(), Revision(0))];
-        let (mut txns, mut bytes) = (Vec::<Txn>::new(), 0);
-        for op in self.entries.iter().map(|entry| put(&entry.key, &entry.value)) {
-            bytes += op.bytes();
-            match txns.last_mut() {
-                Some(txn) if txn.ops.len() + 1 < MAX_TXN_OPS && bytes <= MAX_TXN_BYTES => txn.ops.push(op),
-                _ => {
-                    bytes = op.bytes();
-                    txns.push(Txn { guards: unfinished(), ops: vec![op] });
-                }
-            }
-        }
+        let mut txns = pack(&unfinished(), self.entries.iter().map(|entry| put(&entry.key, &entry.value)));
         let ops = vec![put(Key::Cluster, &self.cluster), Op::Delete(MIGRATION_KEY.into())];
         txns.push(Txn { guards: unfinished(), ops });
         to.commit(txns).await.map(|_| ())

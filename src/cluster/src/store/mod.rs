@@ -4,12 +4,15 @@
 //! [`Store`] promises no more than etcd does, and [`EmbeddedStore`] enforces etcd's limits, so that the
 //! same controller runs over either.
 
+mod adoption;
 mod embedded;
 mod etcd;
 mod migration;
 
 use std::future::Future;
 
+pub(crate) use adoption::ADOPTION_KEY;
+pub use adoption::{Adopted, AdoptedTopic, Adoption, FoundLog, Origin, Progress, Report, Terms};
 pub use embedded::EmbeddedStore;
 pub(crate) use etcd::Leases;
 pub use etcd::{EtcdAccess, EtcdStore};
@@ -18,6 +21,7 @@ pub use migration::{Destination, Migration};
 use tokio::sync::mpsc;
 
 use crate::Revision;
+use crate::record::FORMAT_VERSION;
 
 /// The most guards, and the most operations, in one transaction.
 pub const MAX_TXN_OPS: usize = 128;
@@ -37,11 +41,16 @@ pub enum StoreError {
     Unavailable(String),
     #[error(
         "etcd has been emptied, or restored to an older state: it has had {found} writes under etcd.prefix, and this \
-         broker has seen {seen}; bring back etcd's latest data (no log was touched)"
+         broker has seen {seen}; bring back etcd's latest data, or run `shardlog cluster adopt` (no log was touched)"
     )]
     Rewound { found: i64, seen: i64 },
     #[error("the store no longer holds cluster {cluster}; bring back its latest data (no log was touched)")]
     Replaced { cluster: String },
+    #[error(
+        "the cluster's metadata has format version {0}, and this shardlog reads version {FORMAT_VERSION}; run a newer \
+         shardlog"
+    )]
+    NewerFormat(u32),
     /// A fault of the embedded store, which leaves the same doubt.
     #[error("{0}")]
     Failed(Box<dyn std::error::Error + Send + Sync>),
@@ -87,6 +96,22 @@ impl Op {
 pub struct Txn {
     pub guards: Vec<Guard>,
     pub ops: Vec<Op>,
+}
+
+/// Deals operations out, in order, to transactions that fit the limits and each have these guards.
+fn pack(guards: &[Guard], ops: impl IntoIterator<Item = Op>) -> Vec<Txn> {
+    let (mut txns, mut bytes) = (Vec::<Txn>::new(), 0);
+    for op in ops {
+        bytes += op.bytes();
+        match txns.last_mut() {
+            Some(txn) if txn.ops.len() + 1 < MAX_TXN_OPS && bytes <= MAX_TXN_BYTES => txn.ops.push(op),
+            _ => {
+                bytes = op.bytes();
+                txns.push(Txn { guards: guards.to_vec(), ops: vec![op] });
+            }
+        }
+    }
+    txns
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -64,7 +64,7 @@ enum Fault {
 }
 
 /// Finishes or undoes the moves that the last run left. Blocks.
-pub(super) fn settle(data_dirs: &[PathBuf]) -> io::Result<()> {
+pub(crate) fn settle(data_dirs: &[PathBuf]) -> io::Result<()> {
     for data_dir in data_dirs {
         for entry in fs::read_dir(data_dir.join(MOVED)).into_iter().flatten() {
             let name = entry?.file_name();

@@ -95,3 +95,14 @@ fn the_cluster_has_a_cap_on_partitions() {
     });
     assert_eq!([it.create("fits", 2, 1), it.create("over", 1, 1)], [None, Some(ErrorCode::PolicyViolation)]);
 }
+
+#[test]
+fn a_cluster_holds_a_hundred_thousand_partitions_for_each_broker() {
+    let mut it = Cluster::new(1);
+    let (id, partitions) = (shardlog_wire::TopicId::random(), vec![Partition::default(); 99_999]);
+    let full = crate::Topic { name: "full".into(), id, settings: Settings::new(), partitions };
+    it.store.view.image.insert_topic(full);
+    let (outcomes, _) = it.plan(|controller| controller.create_topics(&["a", "b"].map(NewTopic::named)));
+    assert!(outcomes[0].is_ok());
+    assert!(outcomes[1].as_ref().is_err_and(|refusal| refusal.message.contains("the limit is 100000")));
+}
