@@ -171,6 +171,11 @@ pub async fn sync(file: impl AsFd + 'static) -> io::Result<()> {
     run(file, |fd| opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()).await
 }
 
+/// The kernel cancels an operation before it has begun if it cannot start a thread for it.
+pub fn has_run(outcome: &io::Result<()>) -> bool {
+    !matches!(outcome, Err(error) if error.raw_os_error() == Some(libc::ECANCELED))
+}
+
 /// Starts writing a range to the disk, and returns once the disk's queue has taken all of it.
 ///
 /// This promises nothing about durability. It does not wait for the outcome, because that would

@@ -45,7 +45,8 @@ fn what_would_stop_a_start_is_an_error() {
 
 #[test]
 fn ignored_keys_are_named_with_what_was_meant() {
-    let file = "log.retension.hours=1\nmaintenance.brokers=1\nnum.io.threads=4\nretention.ms=5\nsuper.users=User:a\nx\\u001b=secret";
+    let file = "log.retension.hours=1\nmaintenance.brokers=1\nnum.io.threads=4\nretention.ms=5\nx\\u001b=secret\n\
+        listeners=SASL_PLAINTEXT://:1\nsecurity.inter.broker.protocol=SASL_PLAINTEXT\nsasl.enabled.mechanisms=SCRAM-SHA-256\nsuper.users=User:a";
     let expected = "\
 warning: log.retension.hours is not a broker key, and is ignored; did you mean log.retention.hours?
 warning: maintenance.brokers has no effect in a file; use `shardlog cluster maintenance`

@@ -216,3 +216,27 @@ fn a_broker_that_was_left_out_cannot_disturb_the_others_and_keeps_its_logs() {
     cluster.launch();
     assert!(matches!(&strays(&cluster[3])[..], [kept] if kept.starts_with(&log)));
 }
+
+#[test]
+fn a_snapshot_from_before_an_adoption_is_refused_though_it_has_had_more_writes() {
+    let mut cluster = Cluster::stopped(1, &[]);
+    cluster.launch();
+    let topics = Vec::from_iter((0..40).map(|index| cluster.create_topic(&format!("t{index}"), 1, 1, &[])));
+    cluster.append(&topics[0], 0, &Batch::of(["kept"]));
+    kill_all(&mut cluster);
+    let (data, backup) = (cluster.etcd.members[0].data_dir(), cluster[1].dir().join("backup"));
+    cluster.etcd.members[0].freeze();
+    run(Command::new("cp").arg("-a").args([&data, &backup]), "").success();
+    cluster.etcd.wipe();
+    cluster.etcd.launch();
+    adopt(&cluster[1], "--brokers 1");
+
+    cluster.etcd.wipe();
+    run(Command::new("cp").arg("-a").args([&backup, &data]), "").success();
+    cluster.etcd.launch();
+    end_leases(&cluster);
+    assert_refused(&cluster[1], &["is newer than etcd"]);
+    assert_eq!(row(&adopt(&cluster[1], "--brokers 1"), "t0")["from"], "etcd");
+    cluster.launch();
+    assert_eq!(cluster.read_values(&topics[0], 0), ["kept"]);
+}

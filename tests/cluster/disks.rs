@@ -176,3 +176,21 @@ fn a_follower_with_a_full_disk_copies_nothing_until_it_has_room() {
     std::fs::remove_file(disk.path().join("filler")).unwrap();
     cluster.wait_until_in_sync("events");
 }
+
+#[test]
+fn an_election_by_the_logs_does_not_wait_for_one_that_is_offline() {
+    let mut cluster = Cluster::stopped(3, &[("log.flush.offset.checkpoint.interval.ms", "50")]);
+    let dirs = ["first", "second"].map(|name| cluster[2].dir().join(name));
+    cluster[2].set("log.dirs", format!("{},{}", dirs[0].display(), dirs[1].display()));
+    cluster.launch();
+    let topic = cluster.create_assigned("events", &[&[1, 2, 3]], &[("min.insync.replicas", "2")]);
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    let _failing = FailingFile::new(&dirs[0].join(format!("events-0/{:020}.log", 0)));
+    cluster.append(&topic, 0, &Batch::of(["b"]));
+    cluster.wait_for_isr("events", 0, &[1, 3]);
+
+    [1, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster.launch();
+    cluster.wait_for_isr("events", 0, &[1, 3]);
+    assert_eq!(cluster.read_values(&topic, 0), ["a", "b"]);
+}

@@ -13,7 +13,7 @@ use shardlog_log::{Directory, DirectoryName, Disk, Error, LocalDisk, Log, Storag
 use shardlog_wire::{BrokerId, LeaderEpoch, now_ms};
 
 use crate::config::{Config, one_line};
-use crate::data_dir::{DataDirError, DataDirs, Metadata};
+use crate::data_dir::{DataDirError, DataDirs, Metadata, Position};
 
 /// A restored etcd starts its leases anew once it has elected a leader, and looks at them twice a second.
 const LEASE_SLACK: Duration = Duration::from_secs(4);
@@ -84,9 +84,10 @@ async fn run(config: &Config, terms: Terms) -> Result<Option<Progress>, Cause> {
     if let Some(cluster_id) = adoption.cluster_id() {
         dirs.check_cluster(cluster_id)?;
     }
-    let (cluster_id, seen) = (dirs.cluster_id(), dirs.seen_writes().unwrap_or(0));
+    let (cluster_id, seen) = (dirs.cluster_id(), dirs.seen().unwrap_or_default());
+    let found = Position { writes: etcd.writes(), producer_ids: adoption.image().issued.producer_ids };
     let is_emptied = cluster_id.is_some() && adoption.cluster_id().is_none();
-    if !adoption.is_open() && !is_emptied && seen <= etcd.writes() {
+    if !adoption.is_open() && !is_emptied && !found.is_behind(seen) {
         return Ok(None);
     }
     let is_listed = |id: &&BrokerId| terms.brokers.contains(id) || terms.without.contains(id);
@@ -101,7 +102,7 @@ async fn run(config: &Config, terms: Terms) -> Result<Option<Progress>, Cause> {
     let mut report = Report {
         terms,
         cluster_id,
-        seen,
+        seen: seen.writes,
         issued: dirs.issued(),
         defaults: config.settings.clone().into_iter().filter(|(key, _)| is_inherited(key)).collect(),
         internal_settings: [&config.groups.topic, &config.transactions.topic]
@@ -112,7 +113,7 @@ async fn run(config: &Config, terms: Terms) -> Result<Option<Progress>, Cause> {
     survey(config, &mut report)?;
     let progress = adoption.report(&etcd, me, report).await?;
     // Until the adoption is finished, it is etcd that keeps this broker from starting.
-    dirs.reset_writes(etcd.writes())?;
+    dirs.await_adoption(etcd.writes())?;
     Ok(Some(progress))
 }
 

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use futures_util::future::join_all;
-use shardlog_cluster::store::{EmbeddedStore, Store, StoreError};
+use shardlog_cluster::store::{EmbeddedStore, EtcdStore, Store, StoreError};
 use shardlog_cluster::{ControllerService, Generation, Image, Plane, ServiceError};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Address, Config, one_line};
-use crate::data_dir::{DataDirError, DataDirs, Metadata};
+use crate::data_dir::{DataDirError, DataDirs, Metadata, Position};
 use crate::joining::{self, Served};
 use crate::listen::{Acceptor, BindError, SocketOptions};
 use crate::monitor::Monitor;
@@ -145,8 +145,10 @@ impl Node {
             let (policy, options) = (joining::policy(&config), joining::options(&config, dirs));
             let mut service = ControllerService::open(store, policy, options).await?;
             dirs.check_cluster(&service.image().cluster_id)?;
-            let etcd =
-                etcd.map(|etcd| dirs.check_writes(etcd.writes()).map(|seen| (etcd, seen))).transpose()?;
+            let producer_ids = service.image().issued.producer_ids;
+            let check =
+                |etcd: &EtcdStore| dirs.check_writes(Position { writes: etcd.writes(), producer_ids });
+            let etcd = etcd.map(|etcd| check(&etcd).map(|seen| (etcd, seen))).transpose()?;
             service.prepare().await?;
             dirs.claim(&service.image().cluster_id, metadata)?;
             Ok::<_, Cause>((service, etcd))

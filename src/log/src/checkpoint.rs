@@ -92,7 +92,7 @@ impl State {
                     Err(error) => error.to_string(),
                 }
             }
-            Some((version, _)) => format!("it has version {version}, from a newer shardlog"),
+            Some((&version, _)) => return Err(Error::NewerFormat { path, version }),
             None => "it does not match its CRC".to_owned(),
         };
         Err(Error::damaged(path, 0, fault))
@@ -153,9 +153,7 @@ impl Checkpoint {
         let storage = all[0].flush.directory.storage.clone();
         let data_dirs: BTreeSet<&Path> =
             all.iter().map(|checkpoint| checkpoint.flush.directory.data_dir()).collect();
-        let sync =
-            |path: &Path| storage.disk.open_dir(path).on("open", path)?.sync_file_system().synced(path);
-        let synced = data_dirs.into_iter().try_for_each(sync);
+        let synced = data_dirs.into_iter().try_for_each(|path| storage.sync_file_system(path));
         match synced {
             Ok(()) => {
                 all.into_iter().zip(staged).map(|(checkpoint, staged)| checkpoint.commit(staged)).collect()

@@ -26,7 +26,7 @@ pub trait Disk: Send + Sync {
     fn open_dir(&self, path: &Path) -> io::Result<Box<dyn DiskDir>>;
 }
 
-pub trait DiskDir {
+pub trait DiskDir: Send {
     /// Makes the directory's entries durable.
     fn sync(&self) -> io::Result<()>;
     /// Makes everything on the directory's file system durable.

@@ -15,6 +15,8 @@ pub enum Error {
     /// Data that had been made durable is not as it was written.
     #[error("{} is damaged at byte {position}: {what}", path.display())]
     Damaged { path: PathBuf, position: u64, what: String },
+    #[error("{} has version {version}, from a newer shardlog; run that one", path.display())]
+    NewerFormat { path: PathBuf, version: u8 },
     /// The data is not in memory, and the caller asked not to wait.
     #[error("the data is not in memory")]
     WouldBlock,

@@ -58,6 +58,7 @@ impl Log {
         config: Arc<LogConfig>,
         now_ms: i64,
     ) -> Result<(Self, Recovery), Error> {
+        directory.storage.file_system(directory.data_dir())?;
         let saved = State::read(&directory)?;
         let Survey { segments: mut found, compacted, gaps, cutting, is_suspect } =
             survey(&directory, saved.as_ref())?;

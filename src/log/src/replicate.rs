@@ -33,10 +33,20 @@ impl Log {
     /// ignored. The batches before a faulty one stay queued.
     pub fn replicate(&mut self, records: Bytes, now_ms: i64) -> Result<(), Mismatch> {
         let (committed, written) = (self.committed().offset, self.written().offset);
-        for batch in batches(&records) {
+        let mut all = batches(&records).peekable();
+        while let Some(batch) = all.next() {
             let batch = batch.map_err(|error| Mismatch::Corrupt(error.to_string()))?;
             let (header, due) = (batch.header, self.assigned());
             self.check_copy(&batch, due)?;
+            // Only the next batch can tell a damaged offset from a gap.
+            if header.base_offset > due
+                && matches!(all.peek(), Some(Ok(next)) if next.header.base_offset < header.end_offset())
+            {
+                let base = header.base_offset;
+                return Err(Mismatch::Corrupt(format!(
+                    "it claims offset {base}, which is past the next one's"
+                )));
+            }
             if header.base_offset != due && self.gaps == Gaps::None {
                 self.gaps = Gaps::Queued;
             }

@@ -1,14 +1,15 @@
 //! What all logs share: the disk, and the limits on what they hold together.
 
-use std::io::IoSlice;
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use crate::cache::Cache;
 use crate::error::Context;
 use crate::index::LoadedIndex;
-use crate::{BlockCache, Disk, DiskFile, Error};
+use crate::{BlockCache, Disk, DiskDir, DiskFile, Error};
 
 #[derive(Clone, Copy, Debug)]
 pub struct StorageLimits {
@@ -30,7 +31,12 @@ pub struct Storage {
     pub(crate) max_producers: usize,
     pub(crate) direct_reads: Option<BlockCache>,
     barred: RwLock<Vec<PathBuf>>,
+    file_systems: Mutex<BTreeMap<PathBuf, Arc<FileSystem>>>,
 }
+
+/// A data directory that stays open, until a sync of it has failed. A descriptor that was opened after a write error
+/// would not be told of it, once another had been.
+type FileSystem = Mutex<Option<Box<dyn DiskDir>>>;
 
 impl Storage {
     pub fn new(disk: impl Disk + 'static, limits: StorageLimits) -> Arc<Self> {
@@ -42,6 +48,7 @@ impl Storage {
             max_producers: limits.producers,
             direct_reads: limits.direct_read_bytes.map(BlockCache::new),
             barred: RwLock::default(),
+            file_systems: Mutex::default(),
         })
     }
 
@@ -61,7 +68,7 @@ impl Storage {
 
     fn admit(&self, path: &Path) -> Result<(), Error> {
         if self.barred.read().expect("a panic stops the process").iter().any(|dir| path.starts_with(dir)) {
-            return Err(std::io::Error::other("its data directory is offline")).on("use", path);
+            return Err(io::Error::other("its data directory is offline")).on("use", path);
         }
         Ok(())
     }
@@ -75,6 +82,28 @@ impl Storage {
     pub fn sync_dir(&self, path: &Path) -> Result<(), Error> {
         self.admit(path)?;
         self.disk.open_dir(path).on("open", path)?.sync().synced(path)
+    }
+
+    /// Call it before anything is written under `data_dir`. Blocks.
+    pub(crate) fn file_system(&self, data_dir: &Path) -> Result<Arc<FileSystem>, Error> {
+        let mut all = self.file_systems.lock().expect("a panic stops the process");
+        if !all.contains_key(data_dir) {
+            all.insert(
+                data_dir.into(),
+                Arc::new(Some(self.disk.open_dir(data_dir).on("open", data_dir)?).into()),
+            );
+        }
+        Ok(all[data_dir].clone())
+    }
+
+    /// Makes all under `data_dir` durable. After one failure it never succeeds. Blocks.
+    pub(crate) fn sync_file_system(&self, data_dir: &Path) -> Result<(), Error> {
+        let file_system = self.file_system(data_dir)?;
+        let mut held = file_system.lock().expect("a panic stops the process");
+        let dir = held.take().ok_or_else(|| io::Error::other("an earlier sync failed")).synced(data_dir)?;
+        dir.sync_file_system().synced(data_dir)?;
+        *held = Some(dir);
+        Ok(())
     }
 
     pub(crate) fn open(&self, path: &Path) -> Result<Arc<dyn DiskFile>, Error> {
@@ -99,7 +128,7 @@ impl Storage {
     pub(crate) fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
         self.admit(path)?;
         let file = match self.disk.open(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.on("open", path)?,
         };
         let mut contents = vec![0; file.size().on("read", path)? as usize];

@@ -37,15 +37,12 @@ fn records_of_every_size_come_back_whole_while_the_connection_moves_between_shar
             .into_iter()
             .for_each(|it| assert_eq!(client.receive(it).responses[0].partition_responses[0].error_code, 0));
     }
-    let moves = || it.broker.metrics().sum("shardlog_shard_connections_moved_total", &[]);
-    for partition in 0..2 {
-        let before = moves();
-        let began = std::time::Instant::now();
-        wait_until("the connection to settle", || {
-            client.append(&topic, partition, &batches[3]);
-            moves() > before || (began.elapsed().as_secs() > 0 && (partition == 0 || before > 0.0))
-        });
-    }
+    let began = std::time::Instant::now();
+    wait_until("the connection to move", || {
+        let partition = began.elapsed().as_secs() as i32 / 3 % 2;
+        (0..10).for_each(|_| _ = client.append(&topic, partition, &batches[0]));
+        it.broker.metrics().sum("shardlog_shard_connections_moved_total", &[]) > 0.0
+    });
 
     // More than the socket holds, so that the broker has to wait for room.
     let mut fetch = request::fetch(&topic, [(0, 0), (1, 0)]);

@@ -4,6 +4,7 @@
 //! A step is a function that draws a request from its [`Side`]'s random numbers and sends it. Each step runs
 //! once per broker, with the same numbers. To cover a new API, write a step and add it to one of the [`THEMES`].
 
+mod access;
 mod allowed;
 mod configs;
 mod consumers;
@@ -17,7 +18,7 @@ mod topics;
 mod transactions;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use shardlog_harness::messages::update_features_request::FeatureUpdateKey;
@@ -28,6 +29,7 @@ use shardlog_kafka::Kafka;
 use side::{Exchange, Side};
 
 type Step = fn(&mut Side);
+type Settings = &'static [(&'static str, &'static str)];
 
 /// A kind of sequence.
 struct Theme {
@@ -38,18 +40,36 @@ struct Theme {
     steps: &'static [(usize, Step)],
     length: usize,
     seeds: &'static str,
+    /// For both brokers, besides [`SETTINGS`].
+    settings: Settings,
 }
 
-const THEMES: [Theme; 3] = [
-    Theme { name: "general", prepare: |_| {}, steps: GENERAL, length: 200, seeds: "0..24" },
+const THEMES: [Theme; 4] = [
+    Theme { name: "general", prepare: |_| {}, steps: GENERAL, length: 200, seeds: "0..24", settings: &[] },
     Theme {
         name: "transactions",
         prepare: transactions::start_producers,
         steps: TRANSACTIONS,
         length: 100,
         seeds: "0..24",
+        settings: &[],
     },
-    Theme { name: "consumers", prepare: consumers::prepare, steps: CONSUMERS, length: 60, seeds: "0..16" },
+    Theme {
+        name: "consumers",
+        prepare: consumers::prepare,
+        steps: CONSUMERS,
+        length: 60,
+        seeds: "0..16",
+        settings: &[],
+    },
+    Theme {
+        name: "access",
+        prepare: |_| {},
+        steps: ACCESS,
+        length: 100,
+        seeds: "0..4",
+        settings: AUTHORIZER,
+    },
 ];
 
 const GENERAL: &[(usize, Step)] = &[
@@ -140,6 +160,22 @@ const CONSUMERS: &[(usize, Step)] = &[
     (1, topics::delete_topics),
 ];
 
+const ACCESS: &[(usize, Step)] = &[
+    (6, access::create_acls),
+    (5, access::describe_acls),
+    (1, access::delete_acls),
+    (2, access::alter_users),
+    (2, access::describe_users),
+    (3, access::alter_quotas),
+    (4, access::describe_quotas),
+    (1, access::log_in),
+];
+
+const AUTHORIZER: Settings = &[
+    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+    ("super.users", "User:ANONYMOUS"),
+];
+
 /// Versions that Kafka 4 no longer serves. shardlog advertises Produce's for librdkafka's sake and refuses
 /// them too; the others it serves for old clients.
 const DROPPED_BY_KAFKA: &[(ApiKey, i16)] = &[
@@ -151,7 +187,7 @@ const DROPPED_BY_KAFKA: &[(ApiKey, i16)] = &[
 ];
 
 /// For both brokers. Background work is put off, since it would run at different moments.
-const SETTINGS: &[(&str, &str)] = &[
+const SETTINGS: Settings = &[
     ("node.id", "1"),
     ("group.initial.rebalance.delay.ms", "0"),
     ("offsets.topic.num.partitions", "3"),
@@ -164,14 +200,14 @@ const SETTINGS: &[(&str, &str)] = &[
     ("log.cleaner.enable", "false"),
 ];
 
-fn start_kafka() -> Kafka {
+fn start_kafka(settings: &[(&str, &str)]) -> Kafka {
     let no_lingering = [
         ("controller.quorum.append.linger.ms", "0"),
         ("group.coordinator.append.linger.ms", "0"),
         ("group.consumer.assignment.interval.ms", "0"),
         ("group.consumer.assignor.offload.enable", "false"),
     ];
-    let settings = SETTINGS.iter().chain(&no_lingering);
+    let settings = settings.iter().chain(&no_lingering);
     let kafka =
         settings.fold(Kafka::builder(), |kafka, (key, value)| kafka.property(key, value)).start().unwrap();
 
@@ -191,17 +227,21 @@ fn shardlog_answers_as_kafka_does() {
     let themes =
         Vec::from_iter(THEMES.iter().filter(|it| chosen_theme.as_ref().is_none_or(|name| name == it.name)));
     assert!(!themes.is_empty(), "the themes are {:?}", THEMES.map(|theme| theme.name));
-    let (kafka, broker) = (start_kafka(), Broker::start_with(SETTINGS));
-    let mut sides = Side::pair(&kafka.address(), &broker.address());
 
-    let (mut covered, mut failed) = (BTreeSet::new(), Vec::new());
-    for theme in themes {
-        let (first, end) =
-            chosen_seeds.as_deref().unwrap_or(theme.seeds).split_once("..").expect("seeds are like 7..8");
-        let (seeds, started) = (first.parse().unwrap()..end.parse().unwrap(), Instant::now());
-        let differing = seeds.filter(|seed| !sequence_matches(&mut sides, theme, *seed, &mut covered));
-        failed.extend(differing.map(|seed| (theme.name, seed)));
-        println!("the theme {} took {:.1?}", theme.name, started.elapsed());
+    let (mut covered, mut failed, mut advertised) = (BTreeSet::new(), Vec::new(), BTreeMap::new());
+    for alike in themes.chunk_by(|one, next| one.settings == next.settings) {
+        let settings = [SETTINGS, alike[0].settings].concat();
+        let (kafka, broker) = (start_kafka(&settings), Broker::start_with(&settings));
+        let mut sides = Side::pair(&kafka.address(), &broker.address());
+        advertised = broker.connect().advertised().clone();
+        for theme in alike {
+            let (first, end) =
+                chosen_seeds.as_deref().unwrap_or(theme.seeds).split_once("..").expect("seeds are like 7..8");
+            let (seeds, started) = (first.parse().unwrap()..end.parse().unwrap(), Instant::now());
+            let differing = seeds.filter(|seed| !sequence_matches(&mut sides, theme, *seed, &mut covered));
+            failed.extend(differing.map(|seed| (theme.name, seed)));
+            println!("the theme {} took {:.1?}", theme.name, started.elapsed());
+        }
     }
     assert!(
         failed.is_empty(),
@@ -209,9 +249,8 @@ fn shardlog_answers_as_kafka_does() {
     );
 
     if chosen_theme.is_none() && chosen_seeds.is_none() {
-        let advertised = broker.connect().advertised().clone().into_iter();
         let mut missed: Vec<_> =
-            advertised.flat_map(|(api, versions)| versions.map(move |v| (api, v))).collect();
+            advertised.into_iter().flat_map(|(api, versions)| versions.map(move |v| (api, v))).collect();
         missed.retain(|pair| !DROPPED_BY_KAFKA.iter().any(|(api, version)| (*api as i16, *version) == *pair));
         missed.retain(|pair| !covered.contains(pair));
         assert_eq!(missed, [], "no step sent these (API key, version) pairs");

@@ -19,9 +19,10 @@ const MAX_TIMESTAMP: Range<usize> = 35..43;
 const TICK_MS: i64 = 20;
 
 pub fn wipe(data: &Path) -> Result<()> {
-    Ok(if data.exists() {
-        fs::remove_dir_all(data)?
-    })
+    if data.exists() {
+        fs::remove_dir_all(data)?;
+    }
+    Ok(())
 }
 
 /// Has each segment lose, from some byte on, what was written after its log's last checkpoint. Gives the bytes lost.

@@ -117,6 +117,7 @@ impl Connection {
         request.encode(&mut frame, version).unwrap();
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_be_bytes());
+        keep_as_seed(&frame[4..]);
         (frame, Pending { correlation_id: self.last_correlation_id, version, request: PhantomData })
     }
 
@@ -209,4 +210,12 @@ fn is_hang_up(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
         // How rustls reports an alert.
         || kind == ErrorKind::InvalidData
+}
+
+/// Keeps a frame of each API, version and size in `SHARDLOG_TEST_FRAMES`, for the fuzzer to start from.
+fn keep_as_seed(frame: &[u8]) {
+    if let Some(dir) = std::env::var_os("SHARDLOG_TEST_FRAMES").filter(|_| frame.len() < 1000) {
+        let name = format!("{}-{}-{}", frame[1], frame[3], frame.len());
+        std::fs::write(std::path::Path::new(&dir).join(name), frame).unwrap();
+    }
 }

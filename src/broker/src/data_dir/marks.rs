@@ -12,16 +12,42 @@ use super::{DataDirError, DataDirs, Fault, at};
 
 /// Holds the generation of logs that were all durable when the broker stopped.
 const CLEAN_STOP_FILE: &str = "shardlog.stopped";
+/// Holds a [`Position`], as two numbers.
 const WRITES_FILE: &str = "shardlog.seen";
 /// Holds an [`Issued`], as two numbers.
 const ISSUED_FILE: &str = "shardlog.issued";
+
+/// How far an etcd has come. Neither number ever falls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub writes: i64,
+    /// An adoption starts the count of writes afresh, and this leaps. So it tells a snapshot from before that.
+    pub producer_ids: i64,
+}
+
+impl Position {
+    pub fn is_behind(self, other: Position) -> bool {
+        self.writes < other.writes || self.producer_ids < other.producer_ids
+    }
+
+    fn max(self, other: Position) -> Position {
+        Position {
+            writes: self.writes.max(other.writes),
+            producer_ids: self.producer_ids.max(other.producer_ids),
+        }
+    }
+
+    fn text(self) -> String {
+        format!("{:020} {:020}\n", self.writes, self.producer_ids)
+    }
+}
 
 /// Remembers how many of etcd's writes this broker has acted on, and what they had issued.
 #[derive(Clone)]
 pub struct SeenWrites(Arc<Mutex<Seen>>);
 
 struct Seen {
-    writes: (File, i64),
+    position: (File, Position),
     issued: (File, Issued),
 }
 
@@ -30,15 +56,16 @@ impl SeenWrites {
     /// leaves a margin above what was issued.
     pub fn record(&self, writes: i64, issued: Issued) {
         let seen = &mut *self.0.lock().expect("a panic stops the process");
+        let (file, recorded) = &mut seen.position;
+        let position = Position { writes, producer_ids: issued.producer_ids }.max(*recorded);
+        if position != *recorded && file.write_all_at(position.text().as_bytes(), 0).is_ok() {
+            *recorded = position;
+        }
         let (file, recorded) = &mut seen.issued;
         let issued = issued.max(*recorded);
         let text = format!("{:020} {:020}\n", issued.leader_epoch.0, issued.producer_ids);
         if issued != *recorded && file.write_all_at(text.as_bytes(), 0).is_ok() {
             *recorded = issued;
-        }
-        let (file, recorded) = &mut seen.writes;
-        if writes > *recorded && file.write_all_at(format!("{writes:020}\n").as_bytes(), 0).is_ok() {
-            *recorded = writes;
         }
     }
 }
@@ -71,10 +98,10 @@ impl DataDirs {
 
     /// Refuses an etcd that has gone back behind what the logs have been through. Leaders, ISRs and permissions to
     /// delete that it names may no longer be true.
-    pub fn check_writes(&self, found: i64) -> Result<SeenWrites, DataDirError> {
+    pub fn check_writes(&self, found: Position) -> Result<SeenWrites, DataDirError> {
         let home = &self.dirs[0].path;
-        match self.seen_writes() {
-            Some(seen) if seen > found => return Err(at(home, Fault::Rewound { found, seen })),
+        match self.seen() {
+            Some(seen) if found.is_behind(seen) => return Err(at(home, Fault::Rewound { found, seen })),
             Some(_) => {}
             // The operator may have removed the count to accept an older etcd, whose ISRs must not be taken on trust.
             None => _ = self.take_clean_stop()?,
@@ -83,7 +110,10 @@ impl DataDirs {
             let file = File::options().write(true).create(true).truncate(false).open(home.join(name));
             file.map_err(|error| at(home, error))
         };
-        let seen = Seen { writes: (open(WRITES_FILE)?, 0), issued: (open(ISSUED_FILE)?, self.issued()) };
+        let seen = Seen {
+            position: (open(WRITES_FILE)?, Position::default()),
+            issued: (open(ISSUED_FILE)?, self.issued()),
+        };
         Ok(SeenWrites(Arc::new(seen.into())))
     }
 
@@ -92,8 +122,12 @@ impl DataDirs {
         self.dirs.iter().filter_map(move |dir| fs::read_to_string(dir.path.join(name)).ok())
     }
 
-    pub fn seen_writes(&self) -> Option<i64> {
-        self.texts_of(WRITES_FILE).filter_map(|text| text.trim().parse().ok()).max()
+    pub fn seen(&self) -> Option<Position> {
+        let parse = |text: String| {
+            let (writes, ids) = text.trim().split_once(' ').unwrap_or((text.trim(), "0"));
+            Some(Position { writes: writes.parse().ok()?, producer_ids: ids.parse().ok()? })
+        };
+        self.texts_of(WRITES_FILE).filter_map(parse).reduce(Position::max)
     }
 
     pub fn issued(&self) -> Issued {
@@ -104,9 +138,9 @@ impl DataDirs {
         self.texts_of(ISSUED_FILE).filter_map(parse).fold(Issued::default(), Issued::max)
     }
 
-    /// Durably takes an etcd that has had this many writes for the true one.
-    pub fn reset_writes(&self, writes: i64) -> Result<(), DataDirError> {
-        let text = format!("{writes:020}\n");
+    /// Durably takes an etcd that has had this many writes for the true one, once an adoption has been finished in it.
+    pub fn await_adoption(&self, writes: i64) -> Result<(), DataDirError> {
+        let text = Position { writes, producer_ids: self.issued().producer_ids + 1 }.text();
         self.dirs
             .iter()
             .try_for_each(|dir| dir.write(WRITES_FILE, &text).map_err(|error| at(&dir.path, error)))

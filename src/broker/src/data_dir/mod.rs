@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use identity::Metadata;
 use identity::{FORMAT_VERSION, IDENTITY_FILE, Identity};
-pub use marks::SeenWrites;
+pub use marks::{Position, SeenWrites};
 use shardlog_wire::BrokerId;
 
 pub(crate) const STORE_FILE: &str = "metadata.redb";
@@ -84,10 +84,14 @@ enum Fault {
     )]
     ClusterLost(String),
     #[error(
-        "is newer than etcd, which has had {found} writes under etcd.prefix where this broker has seen {seen}; bring \
-         back etcd's latest data, or run `shardlog cluster adopt` (no log was touched)"
+        "is newer than etcd, which has had {} writes under etcd.prefix and issued {} producer ids, where this broker \
+         has seen {} and {}; bring back etcd's latest data, or run `shardlog cluster adopt` (no log was touched)",
+        found.writes,
+        found.producer_ids,
+        seen.writes,
+        seen.producer_ids
     )]
-    Rewound { found: i64, seen: i64 },
+    Rewound { found: Position, seen: Position },
 }
 
 struct Dir {

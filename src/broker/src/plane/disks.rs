@@ -135,7 +135,12 @@ impl Disks {
 
     /// Whether a log may take this much before it needs it, at no cost to the others.
     pub fn can_spare(&self, log: &Directory, bytes: u64) -> bool {
-        self.find(log.data_dir()).is_some_and(|disk| disk.spare_bytes.load(Relaxed) / 16 >= bytes)
+        self.spare_bytes(log) / 16 >= bytes
+    }
+
+    /// What can be written beside a log before producers are refused.
+    pub fn spare_bytes(&self, log: &Directory) -> u64 {
+        self.find(log.data_dir()).map_or(0, |disk| disk.spare_bytes.load(Relaxed))
     }
 
     fn find(&self, data_dir: &Path) -> Option<&Disk> {

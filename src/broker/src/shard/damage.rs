@@ -65,7 +65,9 @@ impl Shard {
         loop {
             self.damage.any_found.wait().await;
             let found = self.damage.found.take();
-            let mark = |it: &mut Replica| Some(self.mark_damaged(it, found.get(it.log.directory().path())?));
+            let mark = |it: &mut Replica| {
+                found.get(it.log.directory().path()).map(|what| self.mark_damaged(it, what))
+            };
             self.survey(mark).await;
             // Clients can meet the same damage at will.
             task::sleep(RETRY).await;
@@ -105,9 +107,27 @@ impl Shard {
         picked
     }
 
-    /// The damaged replicas whose logs may be given up.
+    /// So that the log which next has the directory is not taken for damaged.
+    pub(super) fn forget_damage(&self, replica: &Replica) {
+        self.damage.found.borrow_mut().remove(replica.log.directory().path());
+    }
+
+    /// The damaged replicas whose logs may be given up, and for whose copies there is room.
     pub fn resigned(&self) -> Vec<PartitionId> {
-        self.of_damaged(|it| it.has_resigned(self.resources.config.node_id).then_some(it.id))
+        self.of_damaged(|it| {
+            let (directory, bytes) = (it.log.directory(), it.log.size());
+            if !it.has_resigned(self.resources.config.node_id) {
+                return None;
+            } else if self.resources.disks.spare_bytes(directory) < bytes {
+                tracing::warn!(
+                    "{} is damaged, and a fresh copy of its {bytes} bytes would fill the disk; make room and restart, \
+                     or reassign the replica",
+                    directory.path().display()
+                );
+                return None;
+            }
+            Some(it.id)
+        })
     }
 
     /// Those of the damaged replicas, and of the offline ones that are still counted on.
@@ -139,8 +159,7 @@ impl Shard {
                 task::spawn(async move {
                     let _alone = shard.resources.stall_checks.take(1).await;
                     if let Ok(Some(check)) = shard.plan_check(id, end).await {
-                        // One batch is enough, if it is the one.
-                        _ = shard.step_check(id, check, 1).await;
+                        _ = shard.step_check(id, check, STEP_BYTES).await;
                     }
                 });
             }

@@ -206,6 +206,7 @@ impl Shard {
                 self.forget_dirty(&mut replica, u64::MAX);
                 self.wake_readers(&replica, Awaited::Anything, u64::MAX);
                 self.unfollow(&mut replica);
+                self.forget_damage(&replica);
                 self.reports.replicated.borrow_mut().remove(&id);
                 self.offline.borrow_mut().extend(is_offline.then_some(id));
                 closed.push(replica);

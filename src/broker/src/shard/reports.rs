@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use shardlog_cluster::partition::{Event, Role};
 use shardlog_cluster::{LogEnd, PartitionId};
 use shardlog_shards::{Signal, task};
+use shardlog_wire::Offset;
 
 use super::{Replica, Shard};
 
@@ -95,16 +96,34 @@ impl Shard {
             self.with_replica(id, is_open) == Ok(true)
         });
 
+        ends.extend(self.offline_ends());
+        let has_ends = !ends.is_empty();
+
         if !proposals.is_empty() {
             controller.propose_isrs(me, proposals);
         }
-        if !ends.is_empty() {
+        if has_ends {
             controller.report_log_ends(me, ends);
         }
         let resignations = self.resignations(me);
         let is_resigning = !resignations.is_empty();
         controller.resign(me, resignations);
-        is_resigning || !state.proposing.borrow().is_empty() || !state.leaderless.borrow().is_empty()
+        is_resigning
+            || has_ends
+            || !state.proposing.borrow().is_empty()
+            || !state.leaderless.borrow().is_empty()
+    }
+
+    /// An election by the logs waits for every live broker. One whose replica is offline, and has resigned, has nothing.
+    fn offline_ends(&self) -> Vec<LogEnd> {
+        let (view, me) = (self.view(), self.resources.config.node_id);
+        let nothing = |&partition: &PartitionId| {
+            let known = view.image.partition(partition)?;
+            let end =
+                LogEnd { partition, leader_epoch: known.leader_epoch, last_epoch: None, end: Offset(0) };
+            (known.leader.is_none() && known.holders().all(|holder| holder.broker != me)).then_some(end)
+        };
+        self.offline.borrow().iter().filter_map(nothing).collect()
     }
 
     pub(super) async fn keep_watching_followers(self: Rc<Self>) {

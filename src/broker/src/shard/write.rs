@@ -256,8 +256,12 @@ impl Shard {
             Err(MOVED) => return self.wherever(id, move |shard| shard.start_sync(id)),
             Ok(None) | Err(_) => return,
         };
-        let outcome = match flush.only_file().and_then(|file| file.into_os_file()) {
-            Some(file) => flush.synced(ring::sync(file).await),
+        let on_ring = match flush.only_file().and_then(|file| file.into_os_file()) {
+            Some(file) => Some(ring::sync(file).await),
+            None => None,
+        };
+        let outcome = match on_ring.filter(ring::has_run) {
+            Some(outcome) => flush.synced(outcome),
             None => self.resources.file_pool.run(move || flush.run()).await,
         };
         drop(room);

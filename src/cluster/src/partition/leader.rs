@@ -75,6 +75,9 @@ struct Follower {
     membership: Membership,
     /// Its last fetch, when that came, and the leader's written end then.
     last: Option<(Fetch, Instant, Offset)>,
+    /// A time after which it sent a fetch: when the one before came. The last may have lain unread while this broker
+    /// was paused.
+    asked_after: Option<Instant>,
     /// The last time at which it is known to have had all that the leader had.
     caught_up_at: Instant,
 }
@@ -148,7 +151,7 @@ impl Leader {
             let membership = if is_member { Membership::Inside } else { Membership::Outside };
             match before.iter().find(|known| known.broker == broker) {
                 Some(known) => Follower { membership, ..known.clone() },
-                None => Follower { broker, membership, last: None, caught_up_at: now },
+                None => Follower { broker, membership, last: None, asked_after: None, caught_up_at: now },
             }
         };
         self.followers = partition.replicas.iter().filter(|&&it| it != self.me).map(follower).collect();
@@ -198,7 +201,7 @@ impl Leader {
 
     /// Whether all who could have replaced this leader have taken it for theirs within `span`.
     pub fn is_confirmed(&self, span: Duration, now: Instant) -> bool {
-        let is_recent = |it: &Follower| it.last.is_some_and(|(_, at, _)| now.duration_since(at) < span);
+        let is_recent = |it: &Follower| it.asked_after.is_some_and(|at| now.duration_since(at) < span);
         !self.has_eligible && self.followers.iter().filter(|it| it.may_be_elected()).all(is_recent)
     }
 
@@ -250,6 +253,7 @@ impl Leader {
             }
         }
         follower.last = Some((fetch, now, self.written));
+        follower.asked_after = previous.map(|(_, at, _)| at);
         let caught_up_at = match previous {
             _ if fetch.end >= self.written => Some(now),
             Some((_, at, written_then)) if fetch.end >= written_then => Some(at),

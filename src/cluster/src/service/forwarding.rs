@@ -1,5 +1,6 @@
 //! Takes requests and reports to the controller, wherever it is. Runs on the control thread, but for [`receive`].
 
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -154,13 +155,16 @@ pub(super) async fn receive(shared: &Shared, token: &[u8], letter: &[u8]) -> Res
 /// Over a connection of their own, so that they never wait behind a request.
 pub(super) async fn send_reports(shared: &Shared, mut outbox: mpsc::Receiver<Report>) {
     let (mut reports, mut line) = (Vec::new(), None);
-    while outbox.recv_many(&mut reports, REPORTS_PER_LETTER).await > 0 {
+    while !reports.is_empty() || outbox.recv_many(&mut reports, REPORTS_PER_LETTER).await > 0 {
         let seat = until(&shared.status, |status| shared.seat(status)).await;
         let Seat::At(peer) = &seat else {
             reports.drain(..).for_each(|report| _ = shared.reports.try_send(report));
             continue;
         };
-        let letter = encode(&Letter::Reports(std::mem::take(&mut reports)));
+        // An older controller drops a whole letter for one kind of report that it does not know.
+        let kind = discriminant(&reports[0]);
+        let letter =
+            encode(&Letter::Reports(reports.extract_if(.., |it| discriminant(it) == kind).collect()));
         let kept =
             line.take().and_then(|(to, line): (Peer, Line)| (to == *peer && line.is_fresh()).then_some(line));
         let send = async {

@@ -20,7 +20,9 @@ pub(super) struct Office {
     log_ends: LogEnds,
     /// Those not yet decided, so that many share a transaction.
     proposals: BTreeMap<BrokerId, (Standing, BTreeMap<PartitionId, IsrProposal>)>,
+    /// Kept until their leader epochs end, as they tell which replicas are no heirs.
     resignations: BTreeMap<(BrokerId, PartitionId), (Standing, Resignation)>,
+    has_new_resignations: bool,
     /// The revision for which nothing was left to do, and whether absent brokers were spared.
     reconciled: Option<(Revision, bool)>,
     preferred_due: Option<Instant>,
@@ -36,6 +38,7 @@ impl Office {
             log_ends: LogEnds::default(),
             proposals: BTreeMap::new(),
             resignations: BTreeMap::new(),
+            has_new_resignations: false,
             reconciled: None,
             preferred_due: options.preferred_interval.map(|interval| Instant::now() + interval),
             renewal_asked: None,
@@ -61,8 +64,13 @@ impl<S: Store> ControllerService<S> {
                 office.reconciled = None;
             }
             Report::Resignations(from, resignations) => {
-                let known = resignations.into_iter().filter(|it| image.partition(it.partition).is_some());
-                office.resignations.extend(known.map(|it| ((from.broker, it.partition), (from, it))));
+                office
+                    .resignations
+                    .extend(resignations.into_iter().map(|it| ((from.broker, it.partition), (from, it))));
+                office.resignations.retain(|_, (_, it)| {
+                    image.partition(it.partition).is_some_and(|known| known.leader_epoch <= it.leader_epoch)
+                });
+                office.has_new_resignations = true;
             }
             Report::Isrs(from, proposals) => {
                 if image.brokers.get(&from.broker).is_some_and(|broker| broker.epoch == from.epoch) {
@@ -99,12 +107,11 @@ impl<S: Store> ControllerService<S> {
             })
             .await?;
         }
-        let resignations = self.office.as_mut().map(|office| std::mem::take(&mut office.resignations));
-        if let Some(resignations) = resignations.filter(|resignations| !resignations.is_empty()) {
-            self.decide(Mode::Commit, |controller, _| {
-                resignations.into_values().for_each(|(from, it)| controller.accept_resignation(from, it));
-            })
-            .await?;
+        if let Some(office) = &mut self.office
+            && std::mem::take(&mut office.has_new_resignations)
+        {
+            let open = Vec::from_iter(office.resignations.values().copied());
+            self.decide(Mode::Commit, |controller, _| controller.accept_resignations(&open)).await?;
         }
         self.reconcile().await
     }

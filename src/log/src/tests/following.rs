@@ -79,7 +79,9 @@ fn a_faulty_batch_is_refused_and_those_before_it_are_kept() {
         bytes[at] = byte;
         bytes
     };
-    for faulty in [changed(65, 0xff), changed(16, 1), changed(8, 0xff), one(-4), one(i64::MAX), one(0)] {
+    for faulty in
+        [changed(65, 0xff), changed(16, 1), changed(8, 0xff), one(-4), one(i64::MAX), one(0), one(5)]
+    {
         let mut rig = Rig::new(small_segments());
         let mismatch = rig.log.replicate([one(0), faulty.clone(), one(2)].concat().into(), 0).unwrap_err();
         assert_eq!(mismatch == Mismatch::Overlaps { base: Offset(0) }, faulty == one(0), "{mismatch}");

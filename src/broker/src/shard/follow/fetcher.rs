@@ -207,7 +207,7 @@ impl Fetcher {
         // The leader must hear from a follower that is well, before it would drop it or doubt itself.
         let wait = (config.replication.fetch_wait.min(until_review))
             .min(config.replication.max_lag / 2)
-            .min(config.session_timeout / 2);
+            .min(config.session_timeout / 4);
         let state = ReplicaState::default()
             .with_replica_id(config.node_id.0.into())
             .with_replica_epoch(me.map_or(-1, |me| me.epoch.0));

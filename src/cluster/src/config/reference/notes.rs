@@ -10,7 +10,7 @@ pub const SECTIONS: &[(&str, &[&str])] = &[
     ]),
     ("Security", &[
         "security.", "ssl.", "sasl.", "connection.failed.", "connections.max.reauth.", "authorizer.", "super.",
-        "allow.", "quota.",
+        "principal.", "allow.", "quota.",
     ]),
     ("Monitoring", &["http.", "metrics.", "request."]),
     ("Cluster", &[
@@ -64,7 +64,7 @@ pub const NOTES: &[(&str, &str)] = &[
     ("queued.max.request.bytes",
         "It is split evenly over the shards, and the choice is 64 MiB each. Requests over 2 MiB share a further \
          `socket.request.max.bytes`; large fetches and requests between brokers, 64 MiB."),
-    ("replica.fetch.wait.max.ms", "At most half the lag time, and half the lease."),
+    ("replica.fetch.wait.max.ms", "At most half the lag time, and a quarter of the lease."),
     ("replica.lag.max.messages", "It is given a tenth of a second."),
     ("replica.selector.class",
         "Set it to `org.apache.kafka.common.replica.RackAwareReplicaSelector` on every broker, and give consumers a \

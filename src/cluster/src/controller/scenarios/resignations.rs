@@ -8,7 +8,7 @@ impl Cluster {
 
     fn resign(&mut self, broker: i32, is_offline: bool) {
         let (from, resignation) = (self.standing(broker), self.resignation(is_offline));
-        self.ask(|controller| controller.accept_resignation(from, resignation));
+        self.ask(|controller| controller.accept_resignations(&[(from, resignation)]));
     }
 }
 
@@ -25,11 +25,15 @@ fn replicas_resign_for_good_but_never_the_last() {
 }
 
 #[test]
-fn of_two_that_resign_at_once_one_stays() {
-    let mut it = Cluster::with_topic(&[1, 2], 1);
-    let (both, resignation) = ([1, 2].map(|broker| it.standing(broker)), it.resignation(false));
-    it.ask(|controller| both.map(|from| controller.accept_resignation(from, resignation)));
-    assert_eq!((it.leader(), it.holders()), (Some(2), (vec![2], vec![])));
+fn a_damaged_replica_gives_way_only_to_a_sound_one_and_an_offline_one_to_any() {
+    for (replicas, is_offline, leader, isr) in
+        [(&[1, 2][..], false, 1, vec![1, 2]), (&[1, 2], true, 2, vec![2]), (&[1, 2, 3], false, 3, vec![2, 3])]
+    {
+        let mut it = Cluster::with_topic(replicas, 1);
+        let both = [(it.standing(1), it.resignation(is_offline)), (it.standing(2), it.resignation(false))];
+        it.ask(|controller| controller.accept_resignations(&both));
+        assert_eq!((it.leader(), it.holders()), (Some(leader), (isr, vec![])));
+    }
 }
 
 #[test]
@@ -38,12 +42,12 @@ fn a_resignation_voids_a_proposal_to_add_the_replica_and_counts_only_once() {
     it.propose(&[3], &[]);
     let (leader, proposal) = (it.standing(1), it.proposal(&[], &[3]));
     let (from, resignation) = (it.standing(3), it.resignation(false));
-    it.ask(|controller| controller.accept_resignation(from, resignation));
+    it.ask(|controller| controller.accept_resignations(&[(from, resignation)]));
     it.ask(|controller| controller.alter_isrs(leader, &[proposal]));
     assert_eq!((it.holders().0, it.partition().leader_epoch), (vec![1, 2], LeaderEpoch(1)));
 
     it.propose(&[], &[3]);
-    it.ask(|controller| controller.accept_resignation(from, resignation));
+    it.ask(|controller| controller.accept_resignations(&[(from, resignation)]));
     assert_eq!(it.holders().0, [1, 2, 3]);
 }
 

@@ -50,5 +50,7 @@ pub(super) fn sort_out<'a>(copies: &[Replica<'a>]) -> (Vec<Replica<'a>>, Vec<Rep
     // The latest epoch alone is not enough: a still later leader may have committed older records in its place.
     let has_all_committed = |log: &&FoundLog| logs().all(|other| log.covers(other, other.committed));
     let best = logs().filter(has_all_committed).reduce(further).or_else(|| logs().reduce(further));
-    copies.iter().partition(|(_, log)| best.is_some_and(|best| best.covers(log, log.end)))
+    copies
+        .iter()
+        .partition(|(_, log)| best.is_some_and(|best| best.covers(log, log.end) && !log.is_ahead_of(best)))
 }

@@ -24,6 +24,8 @@ use crate::{Image, Issued, Settings};
 pub(crate) const ADOPTION_KEY: &str = "adoption";
 /// Under it each broker has `ID/`, its [`Report`], and `ID/N`, its logs.
 const REPORTS: &str = "adoption/";
+/// Under it, by topic, the values that a plan has replaced, in case it is interrupted.
+const HELD: &str = "adoption/held/";
 
 /// What the operator asks for. It must be the same in all reports.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +68,7 @@ pub enum Progress {
 pub struct Adoption {
     view: View,
     reports: BTreeMap<BrokerId, Report>,
+    held: BTreeMap<String, Settings>,
     opening: Option<Entry>,
 }
 
@@ -77,7 +80,7 @@ fn put(key: impl ToString, value: &impl Serialize) -> Op {
 impl Adoption {
     pub async fn read(etcd: &EtcdStore) -> Result<Adoption, StoreError> {
         let all = etcd.watch().await?.0;
-        let (mut reports, mut opening) = (BTreeMap::<_, Report>::new(), None);
+        let (mut reports, mut held, mut opening) = (BTreeMap::<_, Report>::new(), BTreeMap::new(), None);
         // In the order of their keys, so a report comes before its logs.
         for event in &all.events {
             let Event::Put(entry) = event else { continue };
@@ -90,12 +93,16 @@ impl Adoption {
                     }
                 }
                 None if entry.key == ADOPTION_KEY => opening = Some(entry.clone()),
-                None => {}
+                None => {
+                    if let Some(topic) = entry.key.strip_prefix(HELD) {
+                        held.insert(topic.to_owned(), decode(entry)?);
+                    }
+                }
             }
         }
         let mut view = View::default();
         view.apply(all)?;
-        Ok(Adoption { view, reports, opening })
+        Ok(Adoption { view, reports, held, opening })
     }
 
     pub fn image(&self) -> &Image {
@@ -129,7 +136,7 @@ impl Adoption {
         txns.push(together(put(&own, &report)));
         let revision = etcd.commit(txns).await?;
 
-        let Adoption { view, mut reports, opening } = Adoption::read(etcd).await?;
+        let Adoption { view, mut reports, held, opening } = Adoption::read(etcd).await?;
         reports.retain(|_, other| other.terms == report.terms);
         let awaited =
             BTreeSet::from_iter(report.terms.brokers.iter().copied().filter(|id| !reports.contains_key(id)));
@@ -138,7 +145,7 @@ impl Adoption {
         } else if !awaited.is_empty() {
             return Ok(Progress::Waiting(awaited));
         }
-        let (ops, adopted) = plan::plan(&view.image, &reports);
+        let (ops, adopted) = plan::plan(&view.image, &reports, &held);
         let guards = vec![Guard::Modified(ADOPTION_KEY.into(), revision)];
         let mut txns = pack(&guards, ops);
         txns.push(Txn { guards, ops: vec![Op::DeletePrefix(ADOPTION_KEY.into())] });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
 
 use super::copies::{Replica, sort_out};
-use super::{Report, put};
+use super::{HELD, Report, put};
 use crate::config::topic_key;
 use crate::record::{Key, TopicRecord};
 use crate::store::Op;
@@ -61,12 +61,17 @@ struct Candidate<'a> {
 struct Planner<'a> {
     image: &'a Image,
     reports: &'a BTreeMap<BrokerId, Report>,
+    held_before: &'a BTreeMap<String, Settings>,
     epoch: LeaderEpoch,
     ops: Vec<Op>,
 }
 
 /// The writes, in an order that leaves the store readable after each. No key is among them twice.
-pub(super) fn plan(image: &Image, reports: &BTreeMap<BrokerId, Report>) -> (Vec<Op>, Adopted) {
+pub(super) fn plan(
+    image: &Image,
+    reports: &BTreeMap<BrokerId, Report>,
+    held_before: &BTreeMap<String, Settings>,
+) -> (Vec<Op>, Adopted) {
     let mut by_name = BTreeMap::<&Arc<str>, BTreeMap<TopicId, Candidate>>::new();
     for topic in image.topics() {
         by_name.entry(&topic.name).or_default().entry(topic.id).or_default().stored = Some(topic);
@@ -80,7 +85,7 @@ pub(super) fn plan(image: &Image, reports: &BTreeMap<BrokerId, Report>) -> (Vec<
     }
     let issued = reports.values().map(|report| report.issued).fold(image.issued, Issued::max);
     let epoch = LeaderEpoch(issued.leader_epoch.0.saturating_add(EPOCH_MARGIN));
-    let mut planner = Planner { image, reports, epoch, ops: Vec::new() };
+    let mut planner = Planner { image, reports, held_before, epoch, ops: Vec::new() };
     let mut topics = Vec::new();
     for (name, candidates) in by_name {
         // A topic that was deleted and made again has left logs of two ids, if a broker was away meanwhile.
@@ -132,6 +137,7 @@ impl Planner<'_> {
             self.ops.push(put(Key::Partition(PartitionId { topic, index }), &partition));
         }
         let (settings, held) = self.settings(name, *stored);
+        self.ops.push(put(format!("{HELD}{name}"), &held));
         self.ops.push(put(Key::Topic(topic), &TopicRecord { name: name.clone(), partitions, settings }));
         let origin = if stored.is_some() { Origin::Store } else { Origin::Disks };
         AdoptedTopic { name: name.clone(), origin, partitions, held, missing, diverged }
@@ -165,7 +171,7 @@ impl Planner<'_> {
         // An unclean election would take the first broker that starts, and cut the others' logs to match.
         let mut holds = vec![("unclean.leader.election.enable", "false")];
         holds.extend((!is_trusted && !is_internal_topic(name)).then_some(("cleanup.policy", "")));
-        let mut held = Settings::new();
+        let mut held = self.held_before.get(name).cloned().unwrap_or_default();
         for (key, safe) in holds {
             let in_force = |(&broker, report): (&BrokerId, &Report)| {
                 let layers = self.image.setting_layers(broker, &report.defaults);

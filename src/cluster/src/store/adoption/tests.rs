@@ -33,7 +33,7 @@ fn on(brokers: &[i32]) -> Partition {
 
 /// One write at a time, after each of which the store must make sense.
 fn adopt(store: &mut MemoryStore, reports: &BTreeMap<BrokerId, Report>) -> Vec<AdoptedTopic> {
-    let (ops, adopted) = plan::plan(&store.view.image, reports);
+    let (ops, adopted) = plan::plan(&store.view.image, reports, &BTreeMap::new());
     ops.into_iter().for_each(|op| _ = store.commit(Txn { guards: Vec::new(), ops: vec![op] }));
     adopted.topics
 }
@@ -115,4 +115,26 @@ fn epochs_and_producer_ids_go_on_above_all_that_any_broker_has_seen() {
         Issued { leader_epoch: LeaderEpoch(70_000), producer_ids: 1 << 40 };
     adopt(&mut store, &reports);
     assert!(partition(&store).leader_epoch.0 > 70_000 && store.view.next_producer_id > 1 << 40);
+}
+
+#[test]
+fn a_plan_that_is_repeated_still_tells_what_it_held() {
+    let id = TopicId::random();
+    let (mut store, reports) = (snapshot(id, on(&[1]), &[("cleanup.policy", "compact")]), reports([None]));
+    let held = adopt(&mut store, &reports).remove(0).held;
+    assert_eq!(held["cleanup.policy"], "compact");
+    let (_, again) = plan::plan(&store.view.image, &reports, &[("t".into(), held.clone())].into());
+    assert_eq!(again.topics[0].held, held);
+}
+
+#[test]
+fn a_copy_that_would_outvote_the_chosen_one_is_no_replica() {
+    let (id, mut store) = (TopicId::random(), MemoryStore::default());
+    let trimmed =
+        FoundLog { start: Offset(2), epochs: vec![(LeaderEpoch(1), Offset(2))], ..log(id, &[1; 4], 4) };
+    let topics = adopt(&mut store, &reports([Some(trimmed), Some(log(id, &[0, 2], 1))]));
+    assert_eq!(
+        (&partition(&store).replicas, &*topics[0].diverged),
+        (&on(&[1]).replicas, &[(0, BrokerId(2))][..])
+    );
 }

@@ -51,7 +51,9 @@ impl Watch {
             Ok(_) | Err(StoreError::Rewound { .. }) => return Ok(()),
             Err(error) => return Err(error),
         }
-        let (prefix, from) = (&*self.store.prefix, self.revision.0 + 1);
+        // Not the next revision. If that were compacted, etcd before 3.5.16 would leave out its deletions and say nothing;
+        // and if it is yet to come, a later etcd gives no sign of life.
+        let (prefix, from) = (&*self.store.prefix, self.revision.0);
         let open = |etcd: Client| async move {
             // Without the option of fragments, etcd never splits a revision's events.
             let options = WatchOptions::new().with_prefix().with_start_revision(from);
@@ -90,7 +92,8 @@ impl Watch {
     /// `None` if the count of writes went back, as when somebody empties the prefix.
     fn changes_in(&self, reply: &WatchResponse) -> Option<Changes> {
         let mut changes = Changes::default();
-        for (kind, stored) in reply.events().iter().filter_map(|it| Some((it.event_type(), it.kv()?))) {
+        let events = reply.events().iter().filter_map(|it| Some((it.event_type(), it.kv()?)));
+        for (kind, stored) in events.filter(|(_, stored)| stored.mod_revision() > self.revision.0) {
             // A deletion has version 0.
             if stored.key().strip_prefix(self.store.prefix.as_bytes()) == Some(WRITES_KEY.as_bytes())
                 && self.store.writes.fetch_max(stored.version(), Ordering::Relaxed) > stored.version()
