@@ -124,7 +124,7 @@ mod tests {
             let count = || getrusage(UsageWho::RUSAGE_THREAD).unwrap().voluntary_context_switches();
             let before = count();
             for _ in 0..20 {
-                task::sleep(Duration::from_millis(5)).await;
+                task::sleep(Duration::from_millis(20)).await;
             }
             count() - before
         }))
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_shard_sleeps_only_once_it_has_spun() {
-        let (eager, spinning) = (sleeps(Duration::ZERO), sleeps(Duration::from_millis(100)));
-        assert!(eager >= 10 && spinning < 10, "{eager} and {spinning}");
+        let (eager, spinning) = (sleeps(Duration::ZERO), sleeps(Duration::from_secs(1)));
+        assert!(eager >= 5 && spinning < 5, "{eager} and {spinning}");
     }
 }

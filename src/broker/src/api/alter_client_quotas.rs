@@ -21,7 +21,9 @@ pub async fn handle(cx: &Context, request: AlterClientQuotasRequest) -> AlterCli
     let checked = request.entries.iter().map(|entry| {
         allowed.clone()?;
         let (entity, mut edits) = (entity(&entry.entity)?, BTreeMap::new());
-        for (measure, rate) in entry.ops.iter().map(edit).collect::<Result<Vec<_>, _>>()? {
+        for (measure, rate) in
+            entry.ops.iter().map(edit).collect::<Result<Vec<_>, _>>()?.into_iter().flatten()
+        {
             if edits.insert(measure, rate).is_some() {
                 return Err(Refusal::new(InvalidRequest, format!("Duplicate quota key {}", measure.name())));
             }
@@ -61,9 +63,14 @@ fn entity(parts: &[request::EntityData]) -> Result<Entity, Refusal> {
     if parts.is_empty() { invalid("Invalid empty client quota entity") } else { Ok(entity) }
 }
 
-fn edit(op: &OpData) -> Result<(Measure, Option<Rate>), Refusal> {
+/// `None` for the removal of a key that nobody can have.
+fn edit(op: &OpData) -> Result<Option<(Measure, Option<Rate>)>, Refusal> {
     let key = op.key.as_str();
-    let measure = Measure::ALL.into_iter().find(|measure| measure.name() == key).ok_or_else(|| {
+    let known = Measure::ALL.into_iter().find(|measure| measure.name() == key);
+    if op.remove {
+        return Ok(known.map(|measure| (measure, None)));
+    }
+    let measure = known.ok_or_else(|| {
         let served = Measure::ALL.map(Measure::name).join(", ");
         Refusal::new(
             InvalidRequest,
@@ -71,13 +78,12 @@ fn edit(op: &OpData) -> Result<(Measure, Option<Rate>), Refusal> {
         )
     })?;
     match op.value {
-        _ if op.remove => Ok((measure, None)),
         rate if !(rate > 0.0 && rate.is_finite()) => {
             Err(Refusal::new(InvalidRequest, format!("Quota {key} must be greater than 0")))
         }
         rate if measure != Measure::Time && rate.fract() != 0.0 => {
             Err(Refusal::new(InvalidRequest, format!("Configuration {key} must be a Long value")))
         }
-        rate => Ok((measure, Some(rate))),
+        rate => Ok(Some((measure, Some(rate)))),
     }
 }
