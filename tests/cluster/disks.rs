@@ -194,3 +194,15 @@ fn an_election_by_the_logs_does_not_wait_for_one_that_is_offline() {
     cluster.wait_for_isr("events", 0, &[1, 3]);
     assert_eq!(cluster.read_values(&topic, 0), ["a", "b"]);
 }
+
+#[test]
+fn the_scrub_finds_a_followers_damage_and_it_is_repaired_under_the_same_leader() {
+    let mut cluster = Cluster::start_with(&[("log.scrub.interval.ms", "200")]);
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[("min.insync.replicas", "2")]);
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    rot(&cluster[3], &topic);
+    wait_for_eq("the damaged log to be kept", || strays(&cluster[3].data_dir()), 1);
+    assert_eq!(cluster.wait_until_in_sync("events")[0].leader, Some(2));
+    cluster[2].stop();
+    assert_eq!(cluster.read_values(&topic, 0), ["a"]);
+}

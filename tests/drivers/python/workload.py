@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -73,7 +73,9 @@ def transact(config, partitions):
         except KafkaException as e:
             say("note", e)
         producer.purge()
-        producer.poll(0)
+        # A fatal error is raised again. One is due when an abort follows a commit with no partition added in between.
+        with suppress(KafkaException):
+            producer.poll(0)
 
 
 def timed(action, *arguments):
