@@ -199,13 +199,13 @@ fn a_lag_in_records_counts_once_it_has_lasted_a_tick() {
 fn a_leader_is_confirmed_while_its_whole_isr_fetches() {
     let (mut it, span) = (Scenario::new(&[A, B, C], 2, 0), Duration::from_secs(2));
     let (early, late) = (it.now + span / 2, it.now + span);
-    [B, B, C].into_iter().for_each(|follower| _ = it.fetch(follower, 0));
+    [B, B, C].into_iter().for_each(|follower| it.fetch(follower, 0));
     assert!(!it.leader().is_confirmed(span, early));
     it.fetch(C, 0);
     assert_eq!([early, late].map(|now| it.leader().is_confirmed(span, now)), [true, false]);
 
     it.now = late;
-    [B, C].into_iter().for_each(|follower| _ = it.fetch(follower, 0));
+    [B, C].into_iter().for_each(|follower| it.fetch(follower, 0));
     assert!(!it.leader().is_confirmed(span, late), "these may have been sent before it was replaced");
 }
 
