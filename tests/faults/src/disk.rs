@@ -67,7 +67,12 @@ pub fn read_log(data: &Path, partition: &Partition) -> Result<Vec<Entry>> {
                     let producer = (batch.flags & Batch::TRANSACTIONAL != 0).then_some(batch.producer_id);
                     Content::Record { key: String::from_utf8_lossy(key).into(), producer }
                 };
-                entries.push(Entry { offset: record.offset, leader_epoch: batch.leader_epoch, content });
+                entries.push(Entry {
+                    offset: record.offset,
+                    leader_epoch: batch.leader_epoch,
+                    producer_epoch: batch.producer_epoch,
+                    content,
+                });
                 if key == END.as_bytes() {
                     return Ok(entries);
                 }

@@ -20,6 +20,7 @@ impl fmt::Display for Partition {
 pub struct Entry {
     pub offset: i64,
     pub leader_epoch: i32,
+    pub producer_epoch: i16,
     pub content: Content,
 }
 
@@ -43,7 +44,7 @@ pub enum Kind {
     Hasty,
     /// `acks=all`: what is acknowledged stays.
     Plain,
-    /// And it is stored once, and in order.
+    /// And it is stored in order, and once under each of the producer's epochs.
     Idempotent,
     /// The same, for what it commits.
     Transactional,

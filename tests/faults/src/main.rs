@@ -2,6 +2,7 @@
 //! `docs/testing.md` says what each does and judges.
 
 mod admin;
+mod audit;
 mod check;
 mod clients;
 mod cluster;
@@ -29,6 +30,8 @@ enum Cli {
     Run(Options),
     /// Has clients, groups and topics come and go, and checks that nothing keeps growing
     Soak(Options),
+    /// Checks the history in the directory of a run that ended early
+    Check { dir: PathBuf },
 }
 
 #[derive(Args)]
@@ -71,6 +74,7 @@ fn main() -> ExitCode {
     let outcome = network::isolate().and_then(|()| match cli {
         Cli::Run(options) => carry_out(options, run::run),
         Cli::Soak(options) => carry_out(options, soak::soak),
+        Cli::Check { dir } => audit::audit_kept(&dir),
     });
     if let Err(error) = &outcome {
         eprintln!("FAILED: {error:#}");

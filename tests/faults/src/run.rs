@@ -1,6 +1,5 @@
 //! A run under faults: rounds of them, a demand for progress after each, and then the audit.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -9,13 +8,13 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
-use crate::check::{Checker, Report};
+use crate::audit::audit;
 use crate::clients::{self, END, PRODUCERS, READERS, TRANSACTORS};
 use crate::cluster::Cluster;
 use crate::history::Partition;
 use crate::marks::Marks;
 use crate::nemesis::Nemesis;
-use crate::{Setup, admin, disk, schedule};
+use crate::{Setup, admin, schedule};
 
 /// The name of this program's own writes.
 const PROBE: &str = "probe";
@@ -54,17 +53,9 @@ pub fn run(setup: &Setup) -> Result<()> {
     println!("faults: {:?}; {} unsynced bytes dropped", nemesis.counts(), nemesis.bytes_dropped);
     drop(nemesis);
 
-    let commits = marks.audit(&mut run.cluster)?;
+    println!("{} offset commits stand", marks.audit(&mut run.cluster)?);
     run.wind_down()?;
-    let mut report = run.audit()?;
-    report.counts.insert("offset commits", commits);
-    println!("checked: {:?}", report.counts);
-    for (anomaly, details) in &report.anomalies {
-        println!("{anomaly:?}, {} times:", details.len());
-        details.iter().take(10).for_each(|detail| println!("  {detail}"));
-    }
-    ensure!(report.anomalies.is_empty(), "the history has anomalies");
-    Ok(())
+    run.audit()
 }
 
 impl Run<'_> {
@@ -135,24 +126,15 @@ impl Run<'_> {
         })
     }
 
-    fn audit(mut self) -> Result<Report> {
+    fn audit(mut self) -> Result<()> {
         let placements = self.cluster.until("full ISRs", admin::in_sync)?;
         for broker in &mut self.cluster.brokers {
             broker.node.kill();
             let log = fs::read(&broker.node.log)?;
             ensure!(!String::from_utf8_lossy(&log).contains("panicked at"), "{} panicked", broker.node.name);
         }
-        let mut logs = BTreeMap::new();
-        for partition in clients::partitions() {
-            let replicas = placements[&partition].replicas.iter().map(|&id| &self.cluster.brokers[id].data);
-            let replicas = replicas.map(|data| disk::read_log(data, &partition)).collect::<Result<_>>()?;
-            logs.insert(partition.to_string(), replicas);
-        }
-        let mut checker = Checker::new(&logs);
-        for role in self.cluster.clients.iter().map(|client| client.name.as_str()).chain([PROBE]) {
-            checker.check(role, &fs::read_to_string(history(self.setup, role))?)?;
-        }
-        Ok(checker.finish())
+        let data = |&id: &usize| self.cluster.brokers[id].data.clone();
+        audit(&self.setup.dir, |partition| placements[partition].replicas.iter().map(data).collect())
     }
 }
 

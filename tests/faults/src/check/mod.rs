@@ -51,6 +51,7 @@ struct Stored<'a> {
     partition: &'a str,
     offset: i64,
     key: &'a str,
+    producer_epoch: i16,
     /// To `read_committed`.
     visible: bool,
 }
@@ -122,7 +123,8 @@ fn records<'a>(partition: &'a str, log: &'a [Entry]) -> BTreeMap<i64, Stored<'a>
             Content::Marker { producer, commits } => _ = fates.insert(producer, *commits),
             Content::Record { key, producer } => {
                 let visible = producer.as_ref().is_none_or(|id| fates.get(id) == Some(&true));
-                records.insert(entry.offset, Stored { partition, offset: entry.offset, key, visible });
+                let Entry { offset, producer_epoch, .. } = *entry;
+                records.insert(offset, Stored { partition, offset, key, producer_epoch, visible });
             }
         }
     }

@@ -14,7 +14,7 @@ fn log(words: &str) -> Vec<Entry> {
     };
     (0..)
         .zip(words.split_whitespace())
-        .map(|(offset, word)| Entry { offset, leader_epoch: 0, content: content(word) })
+        .map(|(offset, word)| Entry { offset, leader_epoch: 0, producer_epoch: 0, content: content(word) })
         .collect()
 }
 
@@ -69,6 +69,17 @@ fn a_duplicate_is_caught() {
     assert_eq!(found("a a b", &[IDEMPOTENT]), [Duplicated]);
     assert_eq!(found("a* - b* b* +", &[TRANSACTIONS]), [Duplicated]);
     assert_eq!(found("a", &[PLAIN, "start read_committed, read p 0 a, read p 0 a"]), [Duplicated]);
+}
+
+#[test]
+fn a_new_epoch_excuses_a_duplicate_only_outside_transactions() {
+    for (words, history, anomalies) in
+        [("a a b", IDEMPOTENT, &[][..]), ("a* - b* b* +", TRANSACTIONS, &[Duplicated])]
+    {
+        let mut log = log(words);
+        log.iter_mut().for_each(|entry| entry.producer_epoch = entry.offset as i16);
+        assert_eq!(found_in(vec![log], &[history]), anomalies);
+    }
 }
 
 #[test]

@@ -34,7 +34,15 @@ impl Checker<'_> {
                         let detail = format!("{key} was sent to {partition}, and is in {}", stray.partition);
                         self.report.add(Anomaly::Phantom, detail);
                     }
-                    let visible: Vec<_> = copies.iter().filter(|it| it.visible).map(|it| it.offset).collect();
+                    let mut visible: Vec<_> =
+                        copies.iter().filter(|it| it.visible).map(|it| it.offset).collect();
+                    // librdkafka numbers all that is unanswered afresh when it takes a new epoch. No broker can tell.
+                    let epoch_rises =
+                        |earlier: &Stored, later: &Stored| earlier.producer_epoch < later.producer_epoch;
+                    if kind == Kind::Idempotent && copies.len() > 1 && copies.is_sorted_by(epoch_rises) {
+                        self.report.count("records sent again under a new epoch");
+                        visible.truncate(1);
+                    }
                     if matches!(kind, Kind::Idempotent | Kind::Transactional) {
                         self.check_once_and_in_order(
                             partition,
