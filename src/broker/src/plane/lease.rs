@@ -1,7 +1,7 @@
 //! How long this broker is sure to be registered, for the shards to read.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) struct Lease {
     origin: Instant,
@@ -19,9 +19,11 @@ impl Lease {
         self.ends_at_nanos.store(until.map_or(u64::MAX, |until| self.nanos(until)), Ordering::Release);
     }
 
+    /// When it ended, if that was by `now`.
     #[inline]
-    pub fn holds_at(&self, now: Instant) -> bool {
-        self.nanos(now) < self.ends_at_nanos.load(Ordering::Acquire)
+    pub fn ended_by(&self, now: Instant) -> Option<Instant> {
+        let end = self.ends_at_nanos.load(Ordering::Acquire);
+        (end <= self.nanos(now)).then(|| self.origin + Duration::from_nanos(end))
     }
 
     #[inline]

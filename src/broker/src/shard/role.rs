@@ -88,7 +88,8 @@ impl Shard {
     pub(super) fn may_act_alone(&self, leader: &Leader) -> bool {
         !leader.has_followers() || {
             let (resources, now) = (&self.resources, Instant::now());
-            resources.lease.holds_at(now) || leader.is_confirmed(resources.config.session_timeout, now)
+            let is_confirmed = |ended| leader.is_confirmed(resources.config.session_timeout, ended, now);
+            resources.lease.ended_by(now).is_none_or(is_confirmed)
         }
     }
 

@@ -199,9 +199,12 @@ impl Leader {
         self.followers.iter().filter(|it| it.is_in_isr()).map(|it| it.last.map(|(fetch, ..)| fetch))
     }
 
-    /// Whether all who could have replaced this leader have taken it for theirs within `span`.
-    pub fn is_confirmed(&self, span: Duration, now: Instant) -> bool {
-        let is_recent = |it: &Follower| it.asked_after.is_some_and(|at| now.duration_since(at) < span);
+    /// Whether all who could have replaced this leader have taken it for theirs within the length of a lease. What
+    /// they said well before the lease ended does not count: this broker may have been paused since.
+    pub fn is_confirmed(&self, lease: Duration, ended: Instant, now: Instant) -> bool {
+        let is_recent = |it: &Follower| {
+            it.asked_after.is_some_and(|at| now.duration_since(at) < lease && at + lease / 2 >= ended)
+        };
         !self.has_eligible && self.followers.iter().filter(|it| it.may_be_elected()).all(is_recent)
     }
 

@@ -198,15 +198,17 @@ fn a_lag_in_records_counts_once_it_has_lasted_a_tick() {
 #[test]
 fn a_leader_is_confirmed_while_its_whole_isr_fetches() {
     let (mut it, span) = (Scenario::new(&[A, B, C], 2, 0), Duration::from_secs(2));
-    let (early, late) = (it.now + span / 2, it.now + span);
+    let (ended, early, late) = (it.now, it.now + span / 2, it.now + span);
     [B, B, C].into_iter().for_each(|follower| it.fetch(follower, 0));
-    assert!(!it.leader().is_confirmed(span, early));
+    assert!(!it.leader().is_confirmed(span, ended, early));
     it.fetch(C, 0);
-    assert_eq!([early, late].map(|now| it.leader().is_confirmed(span, now)), [true, false]);
+    assert_eq!([early, late].map(|now| it.leader().is_confirmed(span, ended, now)), [true, false]);
+    let paused_until = it.now + span * 3 / 4;
+    assert!(!it.leader().is_confirmed(span, paused_until, paused_until), "its lease ran out in the pause");
 
     it.now = late;
     [B, C].into_iter().for_each(|follower| it.fetch(follower, 0));
-    assert!(!it.leader().is_confirmed(span, late), "these may have been sent before it was replaced");
+    assert!(!it.leader().is_confirmed(span, ended, late), "these may have been sent before it was replaced");
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Idle {
     pub fn resume(self, shard: &Shard, now: Instant) -> Option<((Instant, u64), Vec<Answer>)> {
         let (resources, (heard_at, serial)) = (&shard.resources, self.since);
         let is_recent = now - heard_at < LONGEST.min(resources.config.replication.max_lag / 8);
-        (is_recent && serial == shard.view().serial && resources.lease.holds_at(now)).then(|| {
+        (is_recent && serial == shard.view().serial && resources.lease.ended_by(now).is_none()).then(|| {
             (
                 self.since,
                 self.moments.into_iter().map(|at| Answer { parts: Vec::new(), at, disk_us: 0 }).collect(),
