@@ -1,12 +1,15 @@
 //! The arguments that several commands take.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
+use shardlog_broker::config::{Config, ConfigError};
 use shardlog_client::blocking::Admin;
 use shardlog_client::{ClientConfig, ConsumerConfig, ProducerConfig, is_security_key};
 
@@ -103,6 +106,20 @@ pub fn known_to<C: Settings>(settings: &[Pair]) -> Result<Vec<Pair>> {
     Ok(known)
 }
 
+#[derive(Args)]
+pub struct Overrides {
+    /// Set one key, over the file (repeatable)
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
+    overrides: Vec<Pair>,
+}
+
+impl Overrides {
+    /// A broker's settings: these, over those of `file`.
+    pub fn over(&self, file: Option<&Path>) -> Result<Config, ConfigError> {
+        Config::load(file, &self.overrides)
+    }
+}
+
 /// A topic, given plainly or in the way of Kafka's tools.
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -125,6 +142,18 @@ pub fn pair(text: &str) -> Result<Pair, &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.trim().is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("give a number from 0.001 to 1e9")
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    positive(text).map(Duration::from_secs_f64)
 }
 
 /// The value of a property that is on or off.

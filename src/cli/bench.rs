@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use shardlog_bench::{Acks, Fetch, NewTopic, Pacing, Produce, Records, Saved, Target, Workload};
 use shardlog_wire::Compression;
 
-use super::args::{DEFAULT_SERVER, Pair, pair};
+use super::args::{DEFAULT_SERVER, Pair, count, pair, positive, seconds};
 use super::command_config::CommandConfig;
 
 pub(super) const MAX_BATCH_BYTES: u64 = 100 << 20;
@@ -343,18 +343,6 @@ impl From<FetchArgs> for Fetch {
         let max_wait = Duration::from_millis(args.fetch_max_wait_ms.into());
         Fetch { partition_bytes: args.fetch_size, min_bytes: args.fetch_min_bytes, max_wait }
     }
-}
-
-pub(super) fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=most)
-}
-
-pub(super) fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|number| (1e-3..=1e9).contains(number)).ok_or("give a number from 0.001 to 1e9")
-}
-
-pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    positive(text).map(Duration::from_secs_f64)
 }
 
 fn acks() -> impl TypedValueParser<Value = Acks> {

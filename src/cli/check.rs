@@ -7,9 +7,8 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 use shardlog_broker::Findings;
-use shardlog_broker::config::Config;
 
-use super::args::{Pair, pair};
+use super::args::Overrides;
 use super::output::{Format, printable};
 
 #[derive(Args)]
@@ -20,9 +19,8 @@ Examples:
 pub struct Check {
     /// The properties that `serve` would be given
     file: PathBuf,
-    /// Set one key, over the file (repeatable)
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
-    overrides: Vec<Pair>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Fail also on a key that would be ignored
     #[arg(long)]
     strict: bool,
@@ -30,7 +28,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, format: Format) -> Result<()> {
-        let Findings { errors, warnings } = match Config::load(Some(&self.file), &self.overrides) {
+        let Findings { errors, warnings } = match self.overrides.over(Some(&self.file)) {
             Ok(config) => shardlog_broker::check(&config),
             Err(error) => Findings { errors: vec![error.to_string()], warnings: Vec::new() },
         };

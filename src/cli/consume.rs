@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -259,12 +259,7 @@ impl Consume {
         printer: &Printer,
         ends: &Offsets,
     ) -> Result<()> {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            // The first leaves the group in good order; a second ends the process at once.
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
+        let interrupted = super::interruption(&[SIGINT, SIGTERM])?;
         // A slow reader must not keep a member from its next poll: the group would drop it and refuse its
         // commit, and it would print the same records again for ever. So it prints in turns and small writes.
         let (turn, write_bytes) = match config.group_id {

@@ -26,6 +26,8 @@ mod txn;
 mod user;
 
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -124,6 +126,16 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "shardlog", &mut script);
     Ok(io::stdout().write_all(&script)?)
+}
+
+/// A flag that the first of these signals raises, for a stop in good order. A second ends the process at once.
+fn interruption(signals: &[i32]) -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for &signal in signals {
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
+    Ok(interrupted)
 }
 
 /// Whether the reader of the output has had enough, as `head` does.

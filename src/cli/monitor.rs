@@ -5,8 +5,7 @@ use clap::{Args, Subcommand, value_parser};
 use serde_json::{Map, Value, json};
 
 use super::http::Http;
-use super::output::{Format, Table};
-use super::shards::{megabytes, number};
+use super::output::{Format, Table, items, megabytes, number};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,7 +57,7 @@ impl Monitor {
     pub fn run(self) -> Result<()> {
         let Self { action, format, http } = self;
         let list = |facts: Value, columns: &[&str], row: fn(&Value) -> Value| {
-            let rows = Vec::from_iter(facts.as_array().into_iter().flatten().map(row));
+            let rows = Vec::from_iter(items(&facts).iter().map(row));
             format.print(&facts, |out| Table::new(columns).write(out, &rows))
         };
         match action {

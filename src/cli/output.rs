@@ -121,6 +121,23 @@ pub fn printable(bytes: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
+/// Nothing, if it is no list.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_default()
+}
+
+pub fn percent(share: &Value) -> String {
+    format!("{:.0}%", number(share) * 100.0)
+}
+
+pub fn megabytes(bytes: &Value) -> String {
+    format!("{:.1}", number(bytes) / 1e6)
+}
+
 /// A key or value in JSON: null, a string, or `{"base64": ...}` if it is not UTF-8.
 pub fn json_bytes(bytes: Option<&[u8]>) -> Value {
     bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
-use shardlog_broker::config::Config;
 use shardlog_broker::logging::{self, Change, Format};
+
+use super::args::Overrides;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -18,9 +19,8 @@ Examples:
 pub struct Serve {
     /// Java properties with Kafka's keys. Without it: 127.0.0.1:9092, and data in ./data
     file: Option<PathBuf>,
-    /// Set one key, over the file. May be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_and_value)]
-    overrides: Vec<(String, String)>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// What to log on standard error: off, error, warn, info or debug, for all loggers or for one
     #[arg(long, value_name = "[LOGGER=]LEVEL", default_value = "info", value_delimiter = ',')]
     log_level: Vec<Change>,
@@ -35,14 +35,9 @@ enum LogFormat {
     Json,
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let config = Config::load(self.file.as_deref(), &self.overrides)?;
+        let config = self.overrides.over(self.file.as_deref())?;
         let format = match self.log_format {
             LogFormat::Text => Format::Text,
             LogFormat::Json => Format::Json,

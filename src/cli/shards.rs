@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::http::Http;
-use super::output::{Format, Table};
+use super::output::{Format, Table, items, megabytes, number, percent};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -107,7 +107,7 @@ impl Shards {
                     false => http.post("/api/shards/rebalance", &json!({}))?,
                 };
                 format.print(&plan, |out| write_plan(out, &plan, dry_run))?;
-                let failed = items(&plan["moves"]).find_map(|step| step["error"].as_str());
+                let failed = items(&plan["moves"]).iter().find_map(|step| step["error"].as_str());
                 failed.map_or(Ok(()), |why| Err(anyhow::anyhow!("not every move was made: {why}")))?;
             }
         }
@@ -115,26 +115,11 @@ impl Shards {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-pub fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_default()
-}
-
-pub fn percent(share: &Value) -> String {
-    format!("{:.0}%", number(share) * 100.0)
-}
-
-pub fn megabytes(bytes: &Value) -> String {
-    format!("{:.1}", number(bytes) / 1e6)
-}
-
 /// The partitions in one of each shard's lists, each with its shard.
 pub fn with_shard(shards: &Value, list: &str) -> Vec<Value> {
-    let listed =
-        items(shards).flat_map(|shard| items(&shard[list]).map(|partition| (&shard["id"], partition)));
+    let listed = items(shards)
+        .iter()
+        .flat_map(|shard| items(&shard[list]).iter().map(|partition| (&shard["id"], partition)));
     let rows = listed.filter_map(|(id, partition)| {
         let mut row = partition.as_object()?.clone();
         row.insert("shard".into(), id.clone());
@@ -151,7 +136,7 @@ pub fn write_shards(out: &mut impl Write, shards: &Value) -> io::Result<()> {
             "cpu": shard["cpu"],
             "node": shard["numa_node"],
             "busy": percent(&shard["busy"]),
-            "parts": items(&shard["partitions"]).count(),
+            "parts": items(&shard["partitions"]).len(),
             "conns": shard["connections"],
             "req/s": number(&shard["requests_per_second"]).round() as u64,
             "in_mb/s": megabytes(&shard["received_bytes_per_second"]),
@@ -160,7 +145,7 @@ pub fn write_shards(out: &mut impl Write, shards: &Value) -> io::Result<()> {
             "mail": shard["mailbox"],
             "queued_mb": megabytes(&shard["queued_append_bytes"]),
             "stall_ms": format!("{:.1}", number(&shard["longest_stall_ms"])),
-            "hottest": items(&shard["hottest"]).next().map(name),
+            "hottest": items(&shard["hottest"]).first().map(name),
             "reserved": shard["reserved_for"],
         })
     };
@@ -168,8 +153,9 @@ pub fn write_shards(out: &mut impl Write, shards: &Value) -> io::Result<()> {
         "shard cpu node busy parts conns req/s in_mb/s out_mb/s crossing mail queued_mb stall_ms hottest"
             .split(' '),
     );
-    columns.extend(items(shards).any(|it| items(&it["reserved_for"]).next().is_some()).then_some("reserved"));
-    Table::new(&columns).write(out, &Vec::from_iter(items(shards).map(row)))
+    columns
+        .extend(items(shards).iter().any(|it| !items(&it["reserved_for"]).is_empty()).then_some("reserved"));
+    Table::new(&columns).write(out, &Vec::from_iter(items(shards).iter().map(row)))
 }
 
 fn write_plan(out: &mut impl Write, plan: &Value, is_dry_run: bool) -> io::Result<()> {
@@ -178,13 +164,13 @@ fn write_plan(out: &mut impl Write, plan: &Value, is_dry_run: bool) -> io::Resul
             (&it["kind"], &it["topic"], &it["partition"], percent(&it["load"]));
         json!({ "move": kind, "topic": topic, "partition": partition, "from": it["from"], "to": it["to"], "load": load })
     };
-    let steps = Vec::from_iter(items(&plan["moves"]).map(step));
+    let steps = Vec::from_iter(items(&plan["moves"]).iter().map(step));
     if steps.is_empty() {
         writeln!(out, "No move would even out the load.")?;
     } else {
         Table::new(&["move", "topic", "partition", "from", "to", "load"]).write(out, &steps)?;
     }
-    let loads = items(&plan["before"]).zip(items(&plan["after"])).enumerate();
+    let loads = items(&plan["before"]).iter().zip(items(&plan["after"])).enumerate();
     let loads = loads
         .map(|(id, (now, then))| json!({ "shard": id, "load": percent(now), "expected": percent(then) }));
     writeln!(out)?;

@@ -8,8 +8,8 @@ use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
 use super::http::Http;
-use super::output::{Table, printable};
-use super::shards::{megabytes, number, percent, with_shard, write_shards};
+use super::output::{Table, megabytes, number, percent, printable};
+use super::shards::{with_shard, write_shards};
 
 const EXAMPLES: &str = "\
 Examples:

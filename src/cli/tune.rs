@@ -7,12 +7,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use serde_json::json;
 use shardlog_broker::config::Config;
 use shardlog_tuning::{Change, Host, Outcome, Root, Row, Status};
 
-use super::args::{Pair, pair};
-use super::output::{Format, Table, printable};
+use super::args::Overrides;
+use super::output::{Format, Table, items, printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -62,9 +62,8 @@ enum Action {
 struct BrokerArgs {
     /// The broker's properties, for its data directories and its shards' CPUs
     file: Option<PathBuf>,
-    /// Set one key, over the file. May be repeated
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
-    overrides: Vec<Pair>,
+    #[command(flatten)]
+    overrides: Overrides,
     #[command(flatten)]
     root: RootArg,
 }
@@ -85,7 +84,7 @@ impl RootArg {
 impl BrokerArgs {
     fn check(&self) -> Result<Vec<Row>> {
         let Config { shard_cpus, shard_count, node_id, log_dirs, .. } =
-            Config::load(self.file.as_deref(), &self.overrides)?;
+            self.overrides.over(self.file.as_deref())?;
         let host = Host::new(self.root.open()?, shard_cpus, shard_count, node_id.0 as usize, log_dirs)?;
         Ok(shardlog_tuning::check(&host))
     }
@@ -128,10 +127,6 @@ fn needs_attention(row: &Row) -> bool {
     matches!(row.status, Status::Warn | Status::Fail)
 }
 
-fn rows_of(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn write_advice(out: &mut Vec<u8>, row: &Row) -> std::io::Result<()> {
     let how = if row.changes.is_empty() { "" } else { " (`tune apply` does this)" };
     let advice = format!("{}: {}{how}", row.name, row.advice.as_deref().unwrap_or_default());
@@ -141,7 +136,7 @@ fn write_advice(out: &mut Vec<u8>, row: &Row) -> std::io::Result<()> {
 fn print_rows(format: Format, rows: &[Row]) -> Result<()> {
     let facts = serde_json::to_value(rows)?;
     format.print(&facts, |out| {
-        Table::new(&["name", "status", "found"]).write(out, rows_of(&facts))?;
+        Table::new(&["name", "status", "found"]).write(out, items(&facts))?;
         rows.iter().filter(|row| needs_attention(row)).try_for_each(|row| write_advice(out, row))
     })?;
     let fatal = Vec::from_iter(rows.iter().filter(|row| row.status == Status::Fail).map(|row| &*row.name));
@@ -157,7 +152,7 @@ fn print_changes(format: Format, outcomes: Vec<Outcome>, dry_run: bool, left: &[
             writeln!(out, "There is nothing to change.")?;
         } else {
             let columns = ["file", "from", "to", "error"];
-            Table::new(&columns[..3 + failures.min(1)]).write(out, rows_of(&facts["changes"]))?;
+            Table::new(&columns[..3 + failures.min(1)]).write(out, items(&facts["changes"]))?;
             if dry_run {
                 writeln!(out, "\nThis was a dry run: nothing has changed.")?;
             }

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use shardlog_broker::config::Config;
 use shardlog_broker::{Adopted, AdoptedTopic, Origin, Progress, Terms};
 use shardlog_client::BrokerId;
 
-use super::broker_id;
-use crate::cli::args::{Pair, pair};
+use super::{broker_id, listed};
+use crate::cli::args::Overrides;
 use crate::cli::output::{Format, Table};
 
 const COLUMNS: [&str; 6] = ["topic", "from", "partitions", "held", "missing", "diverged"];
@@ -26,9 +25,8 @@ Examples:
 pub struct Adopt {
     /// The broker's properties
     file: Option<PathBuf>,
-    /// Set one key, over the file (repeatable)
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
-    overrides: Vec<Pair>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Every broker of the cluster, this one too
     #[arg(long, required = true, value_name = "IDS", value_delimiter = ',', value_parser = broker_id)]
     brokers: Vec<BrokerId>,
@@ -42,7 +40,7 @@ pub struct Adopt {
 
 impl Adopt {
     pub fn run(self, format: Format) -> Result<()> {
-        let config = Config::load(self.file.as_deref(), &self.overrides)?;
+        let config = self.overrides.over(self.file.as_deref())?;
         let terms = Terms {
             brokers: self.brokers.into_iter().collect(),
             without: self.without.into_iter().collect(),
@@ -55,7 +53,7 @@ impl Adopt {
                 &json!({"state": "not needed"}),
             ),
             Some(Progress::Waiting(brokers)) => {
-                let listed = Vec::from_iter(brokers.iter().map(BrokerId::to_string)).join(", ");
+                let listed = listed(&brokers);
                 format.done(
                     format!("Reported this broker's logs. Now run the same command for broker(s) {listed}."),
                     &json!({"state": "waiting", "brokers": brokers}),

@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
@@ -43,12 +42,7 @@ pub struct Local {
 
 impl Local {
     pub fn run(self, format: Format) -> Result<()> {
-        let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            // The first stops the cluster cleanly; a second ends this process, and with it the others.
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
+        let interrupted = crate::cli::interruption(&[SIGINT, SIGTERM, SIGHUP])?;
         let is_interrupted = || interrupted.load(Ordering::Relaxed);
         let Local { dir, port, http_port, etcd, overrides } = self;
         let program = std::env::current_exe().context("cannot find the shardlog program")?;

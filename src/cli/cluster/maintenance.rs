@@ -1,17 +1,15 @@
 //! `shardlog cluster maintenance` and `safe-to-stop`.
 
-use std::io::Write;
-
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use shardlog_client::BrokerId;
 use shardlog_ops::{Handover, Harm};
 
-use super::status::MAX_ROWS;
-use super::{broker_id, names};
+use super::status::{MAX_ROWS, write_at_most};
+use super::{broker_id, listed, names};
 use crate::cli::args::Connection;
-use crate::cli::output::{Format, Table};
+use crate::cli::output::Format;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -86,19 +84,13 @@ impl SafeToStop {
         let offline = harm.iter().filter(|it| it.remaining.is_empty()).count();
         let rows = Vec::from_iter(harm.iter().map(row));
         let facts = json!({"brokers": brokers, "safe": harm.is_empty(), "partitions": rows});
-        let listed = Vec::from_iter(brokers.iter().map(BrokerId::to_string)).join(", ");
+        let listed = listed(&brokers);
         if harm.is_empty() {
             return Ok(format.done(format!("It is safe to stop broker(s) {listed}."), &facts)?);
         }
         // A closed pipe must not turn this answer into a success.
-        _ = format.print(&facts, |out| {
-            Table::new(&["topic", "partition", "isr", "remaining", "needed", "would_be"])
-                .write(out, &rows[..rows.len().min(MAX_ROWS)])?;
-            match rows.len().saturating_sub(MAX_ROWS) {
-                0 => Ok(()),
-                more => writeln!(out, "and {more} more, which --json lists"),
-            }
-        });
+        let columns = ["topic", "partition", "isr", "remaining", "needed", "would_be"];
+        _ = format.print(&facts, |out| write_at_most(out, &columns, &rows, MAX_ROWS));
         bail!(
             "it is not safe to stop broker(s) {listed}: {offline} partition(s) would be offline, and {} below \
              min.insync.replicas; wait for their replicas to catch up, give them more, or --ignore their topics",

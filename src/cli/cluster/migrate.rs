@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use shardlog_broker::config::Config;
 
-use crate::cli::args::{Pair, pair};
+use crate::cli::args::Overrides;
 use crate::cli::output::Format;
 
 #[derive(Args)]
@@ -18,14 +17,13 @@ Examples:
 pub struct Migrate {
     /// The properties that the broker will run with, etcd.endpoints among them
     file: Option<PathBuf>,
-    /// Set one key, over the file (repeatable)
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = pair)]
-    overrides: Vec<Pair>,
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 impl Migrate {
     pub fn run(self, format: Format) -> Result<()> {
-        let moved = shardlog_broker::migrate(&Config::load(self.file.as_deref(), &self.overrides)?)?;
+        let moved = shardlog_broker::migrate(&self.overrides.over(self.file.as_deref())?)?;
         let (topics, partitions) = (moved.topics, moved.partitions);
         let sentence = format!(
             "Moved cluster {} into etcd, with {topics} topic(s) and {partitions} partition(s). Start the broker with the same settings.",

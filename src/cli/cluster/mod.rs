@@ -132,6 +132,10 @@ fn selection(topic: Option<String>, partition: Option<i32>) -> Selection {
     }
 }
 
+fn listed<'a>(brokers: impl IntoIterator<Item = &'a BrokerId>) -> String {
+    brokers.into_iter().map(BrokerId::to_string).collect::<Vec<_>>().join(", ")
+}
+
 fn names(partitions: &[TopicPartition]) -> Value {
     partitions.iter().map(|name| json!({"topic": *name.topic, "partition": name.partition})).collect()
 }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use shardlog_client::BrokerId;
 use shardlog_ops::{Goal, Job, Progress, Report};
 
+use super::listed;
 use crate::cli::args::Connection;
 use crate::cli::output::{Format, Table};
 
@@ -92,10 +93,6 @@ impl Moving {
         facts["kept_throttle"] = report.kept_throttle.into();
         Ok(format.done(summary(&report, &leaving), &facts)?)
     }
-}
-
-fn listed<'a>(brokers: impl IntoIterator<Item = &'a BrokerId>) -> String {
-    brokers.into_iter().map(BrokerId::to_string).collect::<Vec<_>>().join(", ")
 }
 
 fn write_plan(out: &mut Vec<u8>, rows: &[Value], work: &str, leaving: &[BrokerId]) -> io::Result<()> {

@@ -9,7 +9,7 @@ use shardlog_client::admin::Reassignment;
 use shardlog_client::blocking::Admin;
 use shardlog_ops::{Partition, Risk, Survey};
 
-use crate::cli::output::{Format, Table, write_fields};
+use crate::cli::output::{Format, Table, items, write_fields};
 
 const PARTITION_COLUMNS: &[&str] = &["topic", "partition", "leader", "replicas", "isr"];
 const REASSIGNMENT_COLUMNS: &[&str] = &["topic", "partition", "replicas", "adding", "removing"];
@@ -70,7 +70,7 @@ pub fn show(admin: &Admin, format: Format) -> Result<()> {
 }
 
 fn write_status(out: &mut Vec<u8>, facts: &Value) -> io::Result<()> {
-    let rows = |key: &str| facts[key].as_array().map_or(&[][..], Vec::as_slice);
+    let rows = |key: &str| items(&facts[key]);
     let mut fields = vec!["cluster", "controller", "partitions", "throttle"];
     fields.extend((!rows("maintenance").is_empty()).then_some("maintenance"));
     write_fields(out, &fields, facts)?;
@@ -98,10 +98,15 @@ fn write_status(out: &mut Vec<u8>, facts: &Value) -> io::Result<()> {
             continue;
         }
         writeln!(out, "{gap}{title}:")?;
-        Table::new(columns).write(out, &rows[..rows.len().min(most)])?;
-        if rows.len() > most {
-            writeln!(out, "and {} more, which --json lists", rows.len() - most)?;
-        }
+        write_at_most(out, columns, rows, most)?;
+    }
+    Ok(())
+}
+
+pub fn write_at_most(out: &mut Vec<u8>, columns: &[&str], rows: &[Value], most: usize) -> io::Result<()> {
+    Table::new(columns).write(out, &rows[..rows.len().min(most)])?;
+    if rows.len() > most {
+        writeln!(out, "and {} more, which --json lists", rows.len() - most)?;
     }
     Ok(())
 }

@@ -14,10 +14,9 @@ use shardlog_tuning::CpuChoice;
 use shardlog_tuning::sweep::{Goal, Output, Ranked, Ranking, Space, Step, Sweep};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::rows_of;
-use crate::cli::args::{Pair, pair};
-use crate::cli::bench::{MAX_BATCH_BYTES, count, positive, seconds};
-use crate::cli::output::{Format, Table, printable};
+use crate::cli::args::{Pair, count, pair, positive, seconds};
+use crate::cli::bench::MAX_BATCH_BYTES;
+use crate::cli::output::{Format, Table, items, printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -184,7 +183,7 @@ impl SweepArgs {
             load_cpus: run.load_cpus.map(|list| list.0).unwrap_or_default(),
         })?;
         if run.dry_run {
-            return Ok(format.list(&[&SETTINGS[..], &["load_cpus"]].concat(), rows_of(&json!(candidates)))?);
+            return Ok(format.list(&[&SETTINGS[..], &["load_cpus"]].concat(), items(&json!(candidates)))?);
         }
 
         let (output, stop) = (Output::new(&run.output)?, Arc::new(AtomicBool::new(false)));
