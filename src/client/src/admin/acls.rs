@@ -203,16 +203,15 @@ impl Admin {
         for acls in acls.chunks(ACLS_PER_REQUEST) {
             let request =
                 CreateAclsRequest::default().with_creations(acls.iter().map(Acl::to_wire).collect());
-            let attempt = || async {
-                let results = self.controller().await?.call(&request, VERSION).await?.results;
+            self.ask_controller("creating ACLs", &request, VERSION, |response| {
                 acls.iter().enumerate().try_for_each(|(index, acl)| {
                     let subject =
                         format_args!("an ACL of {} on {} {:?}", acl.principal, acl.resource, acl.name);
-                    let result = results.get(index).ok_or_else(|| omitted(subject))?;
+                    let result = response.results.get(index).ok_or_else(|| omitted(subject))?;
                     check(result.error_code, result.error_message.as_ref(), subject)
                 })
-            };
-            self.cluster.retry("creating ACLs", attempt).await?;
+            })
+            .await?;
         }
         Ok(())
     }
@@ -228,12 +227,11 @@ impl Admin {
             .with_host_filter(filter.host_filter)
             .with_operation(filter.operation)
             .with_permission_type(filter.permission_type);
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, VERSION).await?;
+        let asked = self.ask_controller("describing ACLs", &request, VERSION, |response| {
             check(response.error_code, response.error_message.as_ref(), "the ACLs").map(|()| response)
-        };
+        });
         let mut acls = Vec::new();
-        for resource in self.cluster.retry("describing ACLs", attempt).await?.resources {
+        for resource in asked.await?.resources {
             for it in &resource.acls {
                 let codes = [resource.resource_type, resource.pattern_type, it.operation, it.permission_type];
                 acls.push(Acl::from_wire(codes, [&resource.resource_name, &it.principal, &it.host])?);
@@ -247,9 +245,9 @@ impl Admin {
     pub async fn delete_acls(&self, filters: &[AclFilter]) -> Result<Vec<Acl>> {
         let request =
             DeleteAclsRequest::default().with_filters(filters.iter().map(AclFilter::to_wire).collect());
-        let attempt = || async {
+        let asked = self.ask_controller("deleting ACLs", &request, VERSION, |response| {
             let mut acls = Vec::new();
-            for result in self.controller().await?.call(&request, VERSION).await?.filter_results {
+            for result in response.filter_results {
                 check(result.error_code, result.error_message.as_ref(), "the ACLs")?;
                 for it in &result.matching_acls {
                     check(it.error_code, it.error_message.as_ref(), "an ACL")?;
@@ -258,8 +256,8 @@ impl Admin {
                 }
             }
             Ok(acls)
-        };
-        let mut acls = self.cluster.retry("deleting ACLs", attempt).await?;
+        });
+        let mut acls = asked.await?;
         acls.sort();
         acls.dedup();
         Ok(acls)

@@ -80,10 +80,9 @@ impl Admin {
     /// Makes the cluster forget a broker. Move its replicas away first: shardlog refuses otherwise.
     pub async fn unregister_broker(&self, broker: BrokerId) -> Result<()> {
         let request = UnregisterBrokerRequest::default().with_broker_id(broker.0.into());
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 0).await?;
+        self.ask_controller("unregistering a broker", &request, 0, |response| {
             check(response.error_code, response.error_message.as_ref(), format_args!("broker {broker}"))
-        };
-        self.cluster.retry("unregistering a broker", attempt).await
+        })
+        .await
     }
 }

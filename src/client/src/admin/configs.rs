@@ -124,14 +124,8 @@ impl Admin {
     pub async fn describe_configs(&self, resource: &ConfigResource) -> Result<Vec<ConfigEntry>> {
         let request = DescribeConfigsRequest::default().with_resources(vec![resource.to_describe(None)]);
         let attempt = || async {
-            let answer = self
-                .keeper(resource)
-                .await?
-                .call(&request, 4)
-                .await?
-                .results
-                .pop()
-                .ok_or_else(|| omitted(resource))?;
+            let mut response = self.keeper(resource).await?.call(&request, 4).await?;
+            let answer = response.results.pop().ok_or_else(|| omitted(resource))?;
             resource.check(answer.error_code, answer.error_message.as_ref()).map(|()| answer.configs)
         };
         Ok(entries(self.cluster.retry("describing settings", attempt).await?))
@@ -142,14 +136,8 @@ impl Admin {
         let request =
             IncrementalAlterConfigsRequest::default().with_resources(vec![resource.to_alter(changes)]);
         let attempt = || async {
-            let answer = self
-                .keeper(resource)
-                .await?
-                .call(&request, 1)
-                .await?
-                .responses
-                .pop()
-                .ok_or_else(|| omitted(resource))?;
+            let mut response = self.keeper(resource).await?.call(&request, 1).await?;
+            let answer = response.responses.pop().ok_or_else(|| omitted(resource))?;
             resource.check(answer.error_code, answer.error_message.as_ref())
         };
         self.cluster.retry("changing settings", attempt).await
@@ -163,17 +151,16 @@ impl Admin {
     ) -> Result<Vec<(String, Vec<ConfigEntry>)>> {
         let mut found = Vec::new();
         for names in names.chunks(TOPICS_PER_REQUEST) {
-            let asked =
+            let resources =
                 names.iter().map(|name| ConfigResource::Topic(name.to_string()).to_describe(Some(keys)));
-            let request = DescribeConfigsRequest::default().with_resources(asked.collect());
-            let attempt = || async {
-                let answers = self.controller().await?.call(&request, 4).await?.results;
-                for answer in &answers {
+            let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+            let asked = self.ask_controller("describing settings", &request, 4, |response| {
+                for answer in &response.results {
                     check_unless_gone(answer.error_code, &answer.error_message, &answer.resource_name)?;
                 }
-                Ok(answers)
-            };
-            let answers = self.cluster.retry("describing settings", attempt).await?.into_iter();
+                Ok(response.results)
+            });
+            let answers = asked.await?.into_iter();
             found.extend(answers.map(|answer| (answer.resource_name.to_string(), entries(answer.configs))));
         }
         Ok(found)
@@ -185,13 +172,12 @@ impl Admin {
             let altered =
                 topics.iter().map(|(name, changes)| ConfigResource::Topic(name.clone()).to_alter(changes));
             let request = IncrementalAlterConfigsRequest::default().with_resources(altered.collect());
-            let attempt = || async {
-                let answers = self.controller().await?.call(&request, 1).await?.responses;
+            self.ask_controller("changing settings", &request, 1, |response| {
+                let mut answers = response.responses.iter();
                 answers
-                    .iter()
                     .try_for_each(|it| check_unless_gone(it.error_code, &it.error_message, &it.resource_name))
-            };
-            self.cluster.retry("changing settings", attempt).await?;
+            })
+            .await?;
         }
         Ok(())
     }

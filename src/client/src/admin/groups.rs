@@ -68,12 +68,8 @@ impl Admin {
             self.cluster.describe(Some([].into()), false).await?;
             let mut groups = Vec::new();
             for broker in self.cluster.brokers() {
-                let response = self
-                    .cluster
-                    .broker(broker, Lane::Prompt)
-                    .await?
-                    .call(&ListGroupsRequest::default(), 5)
-                    .await?;
+                let connection = self.cluster.broker(broker, Lane::Prompt).await?;
+                let response = connection.call(&ListGroupsRequest::default(), 5).await?;
                 check(response.error_code, None, format_args!("the groups of broker {broker}"))?;
                 groups.extend(response.groups.into_iter().map(|group| GroupListing {
                     id: group.group_id.to_string(),
@@ -154,15 +150,8 @@ impl Admin {
         let coordinator = Coordinator::new(&self.cluster, id);
         let request = DeleteGroupsRequest::default().with_groups_names(vec![coordinator.group()]);
         let attempt = || async {
-            coordinator.check(
-                coordinator
-                    .call(&request, 2)
-                    .await?
-                    .results
-                    .pop()
-                    .ok_or_else(|| omitted(&coordinator))?
-                    .error_code,
-            )
+            let answer = coordinator.call(&request, 2).await?.results.pop();
+            coordinator.check(answer.ok_or_else(|| omitted(&coordinator))?.error_code)
         };
         self.cluster.retry("deleting a group", attempt).await
     }

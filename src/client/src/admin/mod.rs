@@ -15,6 +15,8 @@ mod users;
 
 use std::sync::Arc;
 
+use shardlog_wire::Request;
+
 use crate::cluster::{Cluster, Lane};
 use crate::config::wire_millis;
 use crate::connection::Connection;
@@ -58,6 +60,18 @@ impl Admin {
 
     fn timeout_ms(&self) -> i32 {
         wire_millis(self.cluster.config.request_timeout)
+    }
+
+    /// Sends `request` to the controller until `read` takes its response, or fails for good. `what` ends "gave up".
+    async fn ask_controller<R: Request, T>(
+        &self,
+        what: &'static str,
+        request: &R,
+        max_version: i16,
+        read: impl Fn(R::Response) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = || async { read(self.controller().await?.call(request, max_version).await?) };
+        self.cluster.retry(what, attempt).await
     }
 
     /// Descriptions are asked of it too, since other brokers hear of a change later.

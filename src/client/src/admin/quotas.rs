@@ -74,11 +74,10 @@ impl Admin {
     /// All quotas, in the order of their entities.
     pub async fn list_quotas(&self) -> Result<Vec<Quota>> {
         let request = DescribeClientQuotasRequest::default();
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 1).await?;
+        let asked = self.ask_controller("listing quotas", &request, 1, |response| {
             check(response.error_code, response.error_message.as_ref(), "the quotas").map(|()| response)
-        };
-        let entries = self.cluster.retry("listing quotas", attempt).await?.entries.unwrap_or_default();
+        });
+        let entries = asked.await?.entries.unwrap_or_default();
         let quotas = entries.iter().map(|entry| {
             let part = |kind: &str| {
                 let name = &entry.entity.iter().find(|part| part.entity_type.as_str() == kind)?.entity_name;
@@ -106,11 +105,10 @@ impl Admin {
         });
         let entry = EntryData::default().with_entity(parts.collect()).with_ops(changes.collect());
         let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 1).await?;
+        self.ask_controller("changing quotas", &request, 1, |response| {
             let result = response.entries.first().ok_or_else(|| omitted(entity))?;
             check(result.error_code, result.error_message.as_ref(), format_args!("the quotas of {entity}"))
-        };
-        self.cluster.retry("changing quotas", attempt).await
+        })
+        .await
     }
 }

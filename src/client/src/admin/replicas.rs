@@ -122,12 +122,11 @@ impl Admin {
     pub async fn list_reassignments(&self) -> Result<BTreeMap<TopicPartition, Reassignment>> {
         let request =
             ListPartitionReassignmentsRequest::default().with_timeout_ms(self.timeout_ms()).with_topics(None);
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 0).await?;
+        let asked = self.ask_controller("listing reassignments", &request, 0, |response| {
             check(response.error_code, response.error_message.as_ref(), "reassignments").map(|()| response)
-        };
+        });
         let mut found = BTreeMap::new();
-        for topic in self.cluster.retry("listing reassignments", attempt).await?.topics {
+        for topic in asked.await?.topics {
             for moving in topic.partitions {
                 let removing = broker_ids(&moving.removing_replicas);
                 let target = without(&broker_ids(&moving.replicas), &removing);
@@ -151,11 +150,10 @@ impl Admin {
                 .with_timeout_ms(self.timeout_ms())
                 .with_election_type(election as i8)
                 .with_topic_partitions(Some(topics.collect()));
-            let attempt = || async {
-                let response = self.controller().await?.call(&request, 2).await?;
+            let asked = self.ask_controller("electing leaders", &request, 2, |response| {
                 check(response.error_code, None, "an election").map(|()| response)
-            };
-            for topic in self.cluster.retry("electing leaders", attempt).await?.replica_election_results {
+            });
+            for topic in asked.await?.replica_election_results {
                 outcomes.extend(topic.partition_result.iter().map(|answer| {
                     outcome(&topic.topic, answer.partition_id, answer.error_code, &answer.error_message)
                 }));

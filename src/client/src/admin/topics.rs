@@ -61,18 +61,11 @@ impl Admin {
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic.0.clone()])
             .with_timeout_ms(self.timeout_ms());
-        let attempt = || async {
-            let answer = self
-                .controller()
-                .await?
-                .call(&request, 7)
-                .await?
-                .topics
-                .pop()
-                .ok_or_else(|| omitted(name))?;
+        self.ask_controller("creating a topic", &request, 7, |response| {
+            let answer = response.topics.first().ok_or_else(|| omitted(name))?;
             check(answer.error_code, answer.error_message.as_ref(), format_args!("topic {name:?}"))
-        };
-        self.cluster.retry("creating a topic", attempt).await?;
+        })
+        .await?;
         self.await_partitions(name, 0).await
     }
 
@@ -97,18 +90,11 @@ impl Admin {
             .with_topics(vec![topic])
             .with_validate_only(validate_only)
             .with_timeout_ms(self.timeout_ms());
-        let attempt = || async {
-            let answer = self
-                .controller()
-                .await?
-                .call(&request, 3)
-                .await?
-                .results
-                .pop()
-                .ok_or_else(|| omitted(name))?;
+        self.ask_controller("adding partitions", &request, 3, |response| {
+            let answer = response.results.first().ok_or_else(|| omitted(name))?;
             check_topic(answer.error_code, answer.error_message.as_ref(), name)
-        };
-        self.cluster.retry("adding partitions", attempt).await
+        })
+        .await
     }
 
     /// Brokers hear of a change a moment after the controller has made it.
@@ -132,18 +118,11 @@ impl Admin {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![text(name).into()])
             .with_timeout_ms(self.timeout_ms());
-        let attempt = || async {
-            let answer = self
-                .controller()
-                .await?
-                .call(&request, 5)
-                .await?
-                .responses
-                .pop()
-                .ok_or_else(|| omitted(name))?;
+        self.ask_controller("deleting a topic", &request, 5, |response| {
+            let answer = response.responses.first().ok_or_else(|| omitted(name))?;
             check_topic(answer.error_code, answer.error_message.as_ref(), name)
-        };
-        self.cluster.retry("deleting a topic", attempt).await
+        })
+        .await
     }
 
     /// Every topic, internal ones too, by name.

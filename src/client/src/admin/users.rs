@@ -36,12 +36,11 @@ impl Admin {
     /// Those of all users, in order.
     pub async fn list_scram_credentials(&self) -> Result<Vec<ScramCredential>> {
         let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 0).await?;
+        let asked = self.ask_controller("listing users", &request, 0, |response| {
             check(response.error_code, response.error_message.as_ref(), "the users").map(|()| response)
-        };
+        });
         let mut credentials = Vec::new();
-        for result in self.cluster.retry("listing users", attempt).await?.results {
+        for result in asked.await?.results {
             let user = result.user.as_str();
             check(result.error_code, result.error_message.as_ref(), format_args!("user {user:?}"))?;
             for info in &result.credential_infos {
@@ -88,11 +87,10 @@ impl Admin {
 
     async fn alter_user(&self, user: &str, request: AlterUserScramCredentialsRequest) -> Result<()> {
         let subject = format!("user {user:?}");
-        let attempt = || async {
-            let response = self.controller().await?.call(&request, 0).await?;
+        self.ask_controller("changing a user", &request, 0, |response| {
             let result = response.results.first().ok_or_else(|| omitted(&subject))?;
             check(result.error_code, result.error_message.as_ref(), &subject)
-        };
-        self.cluster.retry("changing a user", attempt).await
+        })
+        .await
     }
 }
