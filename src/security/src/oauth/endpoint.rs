@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use percent_encoding::percent_decode_str;
 use ureq::http::{Response, Uri};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -30,7 +31,7 @@ impl Endpoint {
         let key = settings.name(key);
         if let Some(path) = url.strip_prefix("file:") {
             let path = path.strip_prefix("//localhost").or(path.strip_prefix("//")).unwrap_or(path);
-            let path = percent_decode(path);
+            let path = percent_decode_str(path).decode_utf8_lossy().into_owned();
             return Ok(Self { name: format!("{key}: {path}"), place: Place::File(path) });
         }
         let unusable =
@@ -133,20 +134,6 @@ fn tls(settings: Settings<'_>) -> Result<TlsConfig> {
         .root_certs(RootCerts::new_with_certs(&convert(&stores::trusted(settings)?)))
         .client_cert(own)
         .build())
-}
-
-fn percent_decode(text: &str) -> String {
-    let mut pieces = text.split('%');
-    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        let (byte, rest) = piece
-            .split_at_checked(2)
-            .and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)))
-            .unwrap_or((b'%', piece));
-        bytes.push(byte);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Spaces out the tries at an endpoint that fails.
