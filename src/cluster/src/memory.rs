@@ -55,8 +55,7 @@ impl MemoryStore {
     }
 
     pub fn put(&mut self, key: Key, value: &impl Serialize) -> Revision {
-        let value = serde_json::to_vec(value).unwrap();
-        self.write(Op::Put { key: key.to_string(), value, lease: None })
+        self.write(Op::put(key, value, None))
     }
 
     pub fn delete(&mut self, key: Key) -> Revision {

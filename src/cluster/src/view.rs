@@ -15,7 +15,6 @@ pub(crate) struct View {
     pub image: Image,
     /// When the controller's key was created, which tells one term of office from the next.
     pub controller_term: Revision,
-    pub next_producer_id: i64,
     /// Partitions that their topic's record does not cover: a change under way, or one cut short.
     pub staged: BTreeMap<PartitionId, Partition>,
     /// Of the registered brokers.
@@ -93,10 +92,7 @@ impl View {
                 let DeletionRecord { name, partitions, brokers } = decode(entry)?;
                 Arc::make_mut(&mut image.deletions).insert(id, Deletion { name, id, partitions, brokers });
             }
-            Key::ProducerIds => {
-                self.next_producer_id = decode(entry)?;
-                image.issued.producer_ids = self.next_producer_id;
-            }
+            Key::ProducerIds => image.issued.producer_ids = decode(entry)?,
             Key::Features => image.features = decode(entry)?,
             Key::GroupSettings(key) => image.groups.insert_mut(key, decode(entry)?),
             Key::Acl(key) => image.acls.insert(key, decode(entry)?),

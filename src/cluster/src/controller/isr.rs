@@ -45,7 +45,7 @@ impl Controller<'_> {
                 }
             }
             // A leader that restarts forgets what it proposed, and commits without those that it wished to add.
-            let write = Write::put(key, &draft.finish(proposal.min_isr), None);
+            let write = Write::put(key, &draft.finish(proposal.min_isr));
             self.plan.provided(Some(Key::Broker(from.broker)), [write]);
         }
     }

@@ -5,6 +5,7 @@
 //! is sent only after that.
 
 mod access;
+mod deletions;
 mod draft;
 mod elections;
 mod isr;
@@ -85,6 +86,22 @@ pub struct Policy {
     pub first_user: Option<User>,
 }
 
+#[cfg(test)]
+impl Policy {
+    /// With Kafka's defaults.
+    pub(crate) fn of(node_id: BrokerId) -> Policy {
+        Policy {
+            node_id,
+            default_partitions: 1,
+            default_replication_factor: 1,
+            offsets_replication_factor: 3,
+            transactions_replication_factor: 3,
+            settings: Settings::new(),
+            first_user: None,
+        }
+    }
+}
+
 pub(crate) struct Controller<'a> {
     view: &'a View,
     policy: &'a Policy,
@@ -126,7 +143,8 @@ impl<'a> Controller<'a> {
 
     /// Ids that no broker was or will be given, once the plan has been carried out.
     pub fn reserve_producer_ids(&mut self) -> Range<i64> {
-        let block = self.view.next_producer_id..self.view.next_producer_id + PRODUCER_ID_BLOCK;
+        let first = self.view.image.issued.producer_ids;
+        let block = first..first + PRODUCER_ID_BLOCK;
         self.plan.put(Key::ProducerIds, &block.end);
         block
     }

@@ -7,7 +7,7 @@ use shardlog_wire::{BrokerId, TopicId};
 
 use crate::Revision;
 use crate::record::Key;
-use crate::store::{Guard, Lease, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Txn};
+use crate::store::{Guard, MAX_TXN_BYTES, MAX_TXN_OPS, Op, Txn};
 use crate::view::View;
 
 /// Writes in order. After a crash any number of them from the first may have happened, so each must leave
@@ -22,15 +22,20 @@ pub(crate) struct Plan<'a> {
     written: BTreeSet<Key>,
 }
 
-pub(super) enum Write {
-    Put(Key, Vec<u8>, Option<Lease>),
-    Delete(Key),
-    DeletePartitions(TopicId),
-}
+/// An operation, and the key that must not have changed before it.
+pub(super) struct Write(Op, Option<Key>);
 
 impl Write {
-    pub fn put(key: Key, value: &impl Serialize, lease: Option<Lease>) -> Write {
-        Write::Put(key, serde_json::to_vec(value).expect("records have only strings for keys"), lease)
+    pub fn put(key: Key, value: &impl Serialize) -> Write {
+        Write(Op::put(key, value, None), Some(key))
+    }
+
+    pub fn delete(key: Key) -> Write {
+        Write(Op::Delete(key.to_string()), Some(key))
+    }
+
+    pub fn delete_partitions(topic: TopicId) -> Write {
+        Write(Op::DeletePrefix(Key::partitions_of(topic)), None)
     }
 }
 
@@ -45,11 +50,11 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn put(&mut self, key: Key, value: &impl Serialize) {
-        self.together([Write::put(key, value, None)]);
+        self.together([Write::put(key, value)]);
     }
 
     pub(super) fn delete(&mut self, key: Key) {
-        self.together([Write::Delete(key)]);
+        self.together([Write::delete(key)]);
     }
 
     pub(super) fn writes(&self, key: Key) -> bool {
@@ -66,12 +71,7 @@ impl<'a> Plan<'a> {
         let view = self.view;
         let guard = |key: Key| Guard::Modified(key.to_string(), view.modified(key));
         let mut step = Txn::default();
-        for write in writes {
-            let (op, key) = match write {
-                Write::Put(key, value, lease) => (Op::Put { key: key.to_string(), value, lease }, Some(key)),
-                Write::Delete(key) => (Op::Delete(key.to_string()), Some(key)),
-                Write::DeletePartitions(topic) => (Op::DeletePrefix(Key::partitions_of(topic)), None),
-            };
+        for Write(op, key) in writes {
             self.written.extend(key);
             step.guards.extend(key.map(guard));
             step.ops.push(op);

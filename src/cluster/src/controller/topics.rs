@@ -1,22 +1,21 @@
-//! Creating, growing and deleting topics. Checks come in Kafka's order, and refusals in its words.
+//! Creating and growing topics. Checks come in Kafka's order, and refusals in its words.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shardlog_wire::ErrorCode::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
-    InvalidTopicException, PolicyViolation, TopicAlreadyExists, UnknownTopicId, UnknownTopicOrPartition,
+    InvalidTopicException, PolicyViolation, TopicAlreadyExists, UnknownTopicOrPartition,
 };
 use shardlog_wire::{BrokerId, TopicId};
 
 use super::members::is_known;
 use super::placement::Replicas;
-use super::plan::Write;
 use super::settings::Room;
 use super::{Controller, Refusal, repeated};
-use crate::record::{DeletionRecord, Key, TopicRecord};
-use crate::{Deletion, Holder, Partition, PartitionId, Settings};
+use crate::record::{Key, TopicRecord};
+use crate::{Holder, Partition, PartitionId, Settings};
 
 /// As in Kafka.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
@@ -327,52 +326,5 @@ impl Controller<'_> {
         }?;
         self.add_partitions(topic.id, TopicRecord::of(topic), replicas);
         Ok(more)
-    }
-
-    pub fn delete_topics(&mut self, ids: &[TopicId]) -> Vec<Result<(), Refusal>> {
-        let mut deleted = HashSet::new();
-        let delete = |&id: &TopicId| {
-            let topic = self.view.image.topic_by_id(id).filter(|_| deleted.insert(id));
-            let topic = topic
-                .ok_or_else(|| Refusal::new(UnknownTopicId, "This server does not host this topic ID."))?;
-            let record = DeletionRecord {
-                name: topic.name.clone(),
-                partitions: topic.partitions.len() as i32,
-                brokers: topic
-                    .partitions
-                    .iter()
-                    .flat_map(|partition| partition.replicas.iter().chain(&*partition.former).copied())
-                    .collect(),
-            };
-            self.plan.together([
-                Write::Delete(Key::Topic(id)),
-                Write::DeletePartitions(id),
-                Write::put(Key::Deletion(id), &record, None),
-            ]);
-            Ok(())
-        };
-        ids.iter().map(delete).collect()
-    }
-
-    /// Notes that `broker` holds nothing of these deleted topics any more.
-    pub fn confirm_deletions(&mut self, broker: BrokerId, ids: impl IntoIterator<Item = TopicId>) {
-        for deletion in ids.into_iter().filter_map(|id| self.view.image.deletions.get(&id)) {
-            self.narrow_deletion(deletion, |awaited| awaited != broker);
-        }
-    }
-
-    /// Has a deletion wait only for the brokers that `keep` is true of.
-    pub(super) fn narrow_deletion(&mut self, deletion: &Deletion, keep: impl Fn(BrokerId) -> bool) {
-        let key = Key::Deletion(deletion.id);
-        if deletion.brokers.iter().all(|&broker| keep(broker)) || self.plan.writes(key) {
-            return;
-        }
-        let brokers: BTreeSet<_> = deletion.brokers.iter().copied().filter(|&broker| keep(broker)).collect();
-        if brokers.is_empty() {
-            self.plan.delete(key);
-        } else {
-            let (name, partitions) = (deletion.name.clone(), deletion.partitions);
-            self.plan.put(key, &DeletionRecord { name, partitions, brokers });
-        }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shardlog_wire::ErrorCode;
+use subtle::ConstantTimeEq;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -133,10 +134,7 @@ async fn forward(shared: &Shared, peer: &Peer, request: Arc<Request>) -> Reply {
 
 /// Answers a letter from another broker. Runs on any executor.
 pub(super) async fn receive(shared: &Shared, token: &[u8], letter: &[u8]) -> Result<Vec<u8>, ErrorCode> {
-    // Without stopping at the first difference, so that timing tells nothing.
-    let own = shared.token.as_bytes();
-    let differences = token.iter().zip(own).fold(0, |so_far, (a, b)| so_far | (a ^ b));
-    if shared.etcd.is_none() || token.len() != own.len() || differences != 0 {
+    if shared.etcd.is_none() || !bool::from(token.ct_eq(shared.token.as_bytes())) {
         return Err(ErrorCode::ClusterAuthorizationFailed);
     }
     if letter.len() > MAX_LETTER_BYTES {

@@ -34,11 +34,6 @@ struct Stored {
     presence: Presence,
 }
 
-pub(super) fn put(key: Key, value: &impl Serialize, lease: Option<Lease>) -> Op {
-    let value = serde_json::to_vec(value).expect("records have only strings for keys");
-    Op::Put { key: key.to_string(), value, lease }
-}
-
 fn created(key: Key, at: Revision) -> Guard {
     Guard::Created(key.to_string(), at)
 }
@@ -132,7 +127,7 @@ impl<S: Store> ControllerService<S> {
             Txn { guards: vec![absent(Key::Broker(id)), same_cluster], ops: vec![self.registration(lease)] };
         if view.image.controller.is_none() {
             txn.guards.push(absent(Key::Controller));
-            txn.ops.push(put(Key::Controller, &id, Some(lease)));
+            txn.ops.push(Op::put(Key::Controller, &id, Some(lease)));
         }
         self.mirror.race(txn).await
     }
@@ -147,7 +142,7 @@ impl<S: Store> ControllerService<S> {
             only_expires: self.membership.only_expires,
         };
         let stored = Stored { registration: self.membership.registration.clone(), presence };
-        put(Key::Broker(self.shared.id), &stored, Some(lease))
+        Op::put(Key::Broker(self.shared.id), &stored, Some(lease))
     }
 
     /// This broker's term of office, if it is the controller.
@@ -176,7 +171,9 @@ impl<S: Store> ControllerService<S> {
         };
         if let Some(me) = self.enrolment().filter(|_| is_candidate && image.controller.is_none()) {
             let guards = vec![absent(Key::Controller), created(Key::Broker(id), me.standing.epoch)];
-            self.mirror.race(Txn { guards, ops: vec![put(Key::Controller, &id, Some(me.lease))] }).await?;
+            self.mirror
+                .race(Txn { guards, ops: vec![Op::put(Key::Controller, &id, Some(me.lease))] })
+                .await?;
         }
         let term = self.term().filter(|_| intent != Intent::Resign);
         if term != self.office.as_ref().map(|office| office.term) {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use shardlog_wire::TopicId;
 use tokio::time::sleep;
 
-use super::membership::{absent, put};
+use super::membership::absent;
 use super::peer::{Letter, encode};
 use super::shared::Presence;
 use super::{ControllerService, RETRY, ServiceError};
 use crate::Revision;
 use crate::record::Key;
-use crate::store::{Guard, Lease, MIGRATION_KEY, Store, StoreError, Txn};
+use crate::store::{Guard, Lease, MIGRATION_KEY, Op, Store, StoreError, Txn};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// How much longer than its time to live etcd may keep a lease: it looks twice a second, and an election adds more.
@@ -53,7 +53,7 @@ impl<S: Store> ControllerService<S> {
         let txn = Txn {
             guards: vec![absent(Key::Cluster), Guard::Created(MIGRATION_KEY.into(), Revision(0))],
             // Cluster ids have the form of topic ids.
-            ops: vec![put(Key::Cluster, &TopicId::random().to_string(), None)],
+            ops: vec![Op::put(Key::Cluster, &TopicId::random().to_string(), None)],
         };
         match self.mirror.commit(vec![txn]).await {
             Err(StoreError::Conflict(_)) => self.mirror.distrust(),

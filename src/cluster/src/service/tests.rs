@@ -9,7 +9,7 @@ use shardlog_wire::{ErrorCode, LeaderEpoch, ProducerId};
 use super::*;
 use crate::Mode::{Commit, DryRun};
 use crate::store::{Changes, EmbeddedStore, Event, Txn};
-use crate::{Alteration, Created, Edit, Growth, NewTopic, Resource, Revision, Settings};
+use crate::{Alteration, Created, Edit, Growth, NewTopic, Resource, Revision};
 
 const ME: BrokerId = BrokerId(1);
 
@@ -109,15 +109,7 @@ impl Cluster {
     /// Starts a broker, runs `story` against it, and stops it.
     async fn run<T>(&self, story: impl AsyncFnOnce(&Node) -> T) -> T {
         let store = Failing(self.open().await, Arc::new(usize::MAX.into()));
-        let policy = Policy {
-            node_id: ME,
-            default_partitions: 2,
-            default_replication_factor: 1,
-            offsets_replication_factor: 3,
-            transactions_replication_factor: 3,
-            first_user: None,
-            settings: Settings::new(),
-        };
+        let policy = Policy { default_partitions: 2, ..Policy::of(ME) };
         let mut service = ControllerService::open(store.clone(), policy, Options::default()).await.unwrap();
         let incarnation = self.1.fetch_add(1, Ordering::Relaxed) as u64;
         service.prepare().await.unwrap();

@@ -9,9 +9,7 @@ use super::world::{Env, LEASE_TTL, Message, Millis, STORE, Sight};
 use crate::controller::{Circumstances, Controller, LogEnds};
 use crate::store::{Guard, Op, Txn};
 use crate::view::View;
-use crate::{
-    Election, IsrProposal, LogEnd, Move, NewTopic, PartitionId, Policy, Revision, Settings, Standing,
-};
+use crate::{Election, IsrProposal, LogEnd, Move, NewTopic, PartitionId, Policy, Revision, Standing};
 
 const STORE_PATIENCE: Millis = 400;
 const QUEUE_LENGTH: usize = 16;
@@ -65,15 +63,7 @@ fn split(mut first: Txn, at: usize) -> [Txn; 2] {
 impl Office {
     pub fn new(me: BrokerId, term: Revision, env: &mut Env) -> Office {
         Office {
-            policy: Policy {
-                node_id: me,
-                default_partitions: 1,
-                default_replication_factor: 1,
-                offsets_replication_factor: 3,
-                transactions_replication_factor: 3,
-                first_user: None,
-                settings: Settings::new(),
-            },
+            policy: Policy::of(me),
             term,
             spare_absent_until: if env.rng.bool() { env.now + LEASE_TTL } else { 0 },
             jobs: VecDeque::new(),

@@ -4,7 +4,7 @@
 //! last, so until then the copy counts for nothing and can be made again.
 
 use super::etcd::WRITES_KEY;
-use super::{EmbeddedStore, Entry, EtcdStore, Event, Guard, Op, Store, StoreError, Txn, pack};
+use super::{Changes, EmbeddedStore, Entry, EtcdStore, Event, Guard, Op, Store, StoreError, Txn, pack};
 use crate::record::Key;
 use crate::view::View;
 use crate::{Image, Revision};
@@ -31,9 +31,9 @@ pub struct Migration {
     pub image: Image,
 }
 
-async fn entries_of(store: &impl Store) -> Result<Vec<Entry>, StoreError> {
+fn entries_in(all: Changes) -> Vec<Entry> {
     let put = |event| if let Event::Put(entry) = event { Some(entry) } else { None };
-    Ok(store.watch().await?.0.events.into_iter().filter_map(put).collect())
+    all.events.into_iter().filter_map(put).collect()
 }
 
 fn put(key: impl ToString, value: &[u8]) -> Op {
@@ -42,17 +42,17 @@ fn put(key: impl ToString, value: &[u8]) -> Op {
 
 impl Migration {
     pub async fn read(from: &EmbeddedStore) -> Result<Migration, StoreError> {
-        let mut view = View::default();
-        view.apply(from.watch().await?.0)?;
+        let (mut view, all) = (View::default(), from.watch().await?.0);
+        view.apply(all.clone())?;
         let (cluster, entries): (Vec<_>, _) =
-            entries_of(from).await?.into_iter().partition(|entry| entry.key == Key::Cluster.to_string());
+            entries_in(all).into_iter().partition(|entry| entry.key == Key::Cluster.to_string());
         let cluster = cluster.into_iter().next().map(|entry| entry.value).unwrap_or_default();
         Ok(Migration { entries, cluster, image: view.image })
     }
 
     /// Reserves the prefix if it is empty, and that is `wanted`.
     pub async fn reserve(&self, to: &EtcdStore, wanted: bool) -> Result<Destination, StoreError> {
-        let found = entries_of(to).await?;
+        let found = entries_in(to.watch().await?.0);
         let is_ours = |key: &str| found.iter().any(|entry| entry.key == key && entry.value == self.cluster);
         if is_ours(&Key::Cluster.to_string()) {
             return Ok(Destination::Arrived);

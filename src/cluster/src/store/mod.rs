@@ -18,6 +18,7 @@ pub(crate) use etcd::Leases;
 pub use etcd::{EtcdAccess, EtcdStore};
 pub(crate) use migration::MIGRATION_KEY;
 pub use migration::{Destination, Migration};
+use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::Revision;
@@ -83,6 +84,12 @@ pub enum Op {
 }
 
 impl Op {
+    /// Puts a record, as JSON.
+    pub(crate) fn put(key: impl ToString, record: &impl Serialize, lease: Option<Lease>) -> Op {
+        let value = serde_json::to_vec(record).expect("records have only strings for keys");
+        Op::Put { key: key.to_string(), value, lease }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Op::Put { key, value, .. } => key.len() + value.len(),

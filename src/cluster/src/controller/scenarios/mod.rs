@@ -40,15 +40,7 @@ fn code<T>(mut outcomes: Vec<Result<T, Refusal>>) -> Option<ErrorCode> {
 impl Cluster {
     /// Of the brokers 1 to `brokers`.
     fn new(brokers: i32) -> Cluster {
-        let policy = Policy {
-            node_id: BrokerId(0),
-            default_partitions: 1,
-            default_replication_factor: 1,
-            offsets_replication_factor: 3,
-            transactions_replication_factor: 3,
-            first_user: None,
-            settings: Settings::new(),
-        };
+        let policy = Policy::of(BrokerId(0));
         let mut cluster = Cluster {
             store: MemoryStore::default(),
             policy,

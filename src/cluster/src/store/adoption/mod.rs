@@ -73,8 +73,7 @@ pub struct Adoption {
 }
 
 fn put(key: impl ToString, value: &impl Serialize) -> Op {
-    let value = serde_json::to_vec(value).expect("records have only strings for keys");
-    Op::Put { key: key.to_string(), value, lease: None }
+    Op::put(key, value, None)
 }
 
 impl Adoption {

@@ -114,7 +114,7 @@ fn epochs_and_producer_ids_go_on_above_all_that_any_broker_has_seen() {
     reports.get_mut(&BrokerId(2)).unwrap().issued =
         Issued { leader_epoch: LeaderEpoch(70_000), producer_ids: 1 << 40 };
     adopt(&mut store, &reports);
-    assert!(partition(&store).leader_epoch.0 > 70_000 && store.view.next_producer_id > 1 << 40);
+    assert!(partition(&store).leader_epoch.0 > 70_000 && store.view.image.issued.producer_ids > 1 << 40);
 }
 
 #[test]
