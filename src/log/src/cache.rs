@@ -55,6 +55,13 @@ impl<T> Cache<T> {
 
     fn admit(&self, slot: &Arc<Slot<T>>) -> Option<Arc<T>> {
         let mut filled = self.filled.lock().expect("nothing panics under this lock");
+        // Slots whose segments are gone would pile up to the limit, which may be a million. They go before it grows.
+        if filled.len() == filled.capacity() {
+            filled.retain(|slot| slot.strong_count() > 0);
+            let live = filled.len();
+            filled.shrink_to(2 * live);
+            filled.reserve(live);
+        }
         let (mut evicted, mut reprieves) = (None, filled.len());
         while filled.len() >= self.capacity {
             let Some(oldest) = filled.pop_front().and_then(|oldest| oldest.upgrade()) else { continue };
@@ -86,5 +93,14 @@ mod tests {
             slots.iter().filter_map(|slot| slot.get()).map(|value| *value).collect::<Vec<_>>(),
             [0, 8, 9]
         );
+    }
+
+    #[test]
+    fn slots_that_are_gone_are_forgotten_long_before_the_limit() {
+        let (cache, kept) = (Cache::new(1_000_000), Arc::default());
+        cache.fill(&kept, 0);
+        (1..10_000).for_each(|number| _ = cache.fill(&Arc::default(), number));
+        assert!(cache.filled.lock().unwrap().capacity() < 16);
+        assert_eq!(kept.get().as_deref(), Some(&0));
     }
 }
