@@ -27,12 +27,11 @@ impl Log {
     pub fn check(&self, from: Offset) -> Option<Check> {
         let first = self.segments.partition_point(|segment| segment.summary.end <= from);
         let segment = self.segments[first..].iter().find(|segment| segment.summary.size > 0)?;
-        let indexed = || Start::Indexed(segment.stored_index(self.config.index_interval_bytes));
         Some(Check {
             files: segment.files.clone(),
             summary: segment.summary,
             from,
-            start: segment.position(from).map_or_else(indexed, Start::At),
+            start: Start::of(segment, from, self.config.index_interval_bytes),
             aborts: segment.aborted_index(),
             scanner: None,
             cuts: self.directory.cuts(),
@@ -61,10 +60,7 @@ impl Check {
         let scanner = match &mut self.scanner {
             Some(scanner) => scanner,
             unopened => {
-                let position = match &self.start {
-                    Start::At(position) => *position,
-                    Start::Indexed(index) => index.position(self.from, Wait::Yes)?,
-                };
+                let position = self.start.position(self.from, Wait::Yes)?;
                 unopened.insert(Scanner::open(&self.files, position..self.summary.size)?)
             }
         };

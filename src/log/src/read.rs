@@ -12,7 +12,7 @@ use crate::direct::Source;
 use crate::directory::LOG;
 use crate::error::Context;
 use crate::index::StoredIndex;
-use crate::segment::SegmentFiles;
+use crate::segment::{Segment, SegmentFiles};
 use crate::transactions::Aborts;
 use crate::{DiskFile, Error, InMemory, Log, Mark, ReadAhead};
 
@@ -63,9 +63,25 @@ pub struct Found {
     pub aborted: Vec<(ProducerId, Offset)>,
 }
 
+/// The way to a position at or before the batch that holds an offset.
 pub(crate) enum Start {
     At(u64),
     Indexed(StoredIndex),
+}
+
+impl Start {
+    #[inline]
+    pub fn of(segment: &Segment, offset: Offset, interval_bytes: u64) -> Self {
+        segment.position(offset).map_or_else(|| Self::Indexed(segment.stored_index(interval_bytes)), Self::At)
+    }
+
+    #[inline]
+    pub fn position(&self, offset: Offset, wait: Wait) -> Result<u64, Error> {
+        match self {
+            Self::At(position) => Ok(*position),
+            Self::Indexed(index) => index.position(offset, wait),
+        }
+    }
 }
 
 /// A read within one segment.
@@ -96,12 +112,11 @@ impl Log {
             (bytes > 0).then_some((segment, bytes))
         });
         let (segment, end_position) = readable.next()?;
-        let indexed = || Start::Indexed(segment.stored_index(self.config.index_interval_bytes));
         Some(Read {
             files: segment.files.clone(),
             offset,
             until: until.offset,
-            start: segment.position(offset).map_or_else(indexed, Start::At),
+            start: Start::of(segment, offset, self.config.index_interval_bytes),
             end_position,
             bytes_beyond: readable.next().map_or(0, |(_, bytes)| bytes),
             aborts: None,
@@ -133,10 +148,7 @@ impl Read {
             false => (Origin::Buffered(self.files.file(wait)?), limits.max_bytes),
         };
         let mut window = Window { read: self, origin, wait, position: 0, bytes: Vec::new(), reads: 0 };
-        let mut position = match &self.start {
-            Start::At(position) => *position,
-            Start::Indexed(index) => index.position(self.offset, wait)?,
-        };
+        let mut position = self.start.position(self.offset, wait)?;
         // Near the tail, one read finds the first batch and is the answer too.
         let left = self.end_position.saturating_sub(position);
         let is_near = left < limits.copy_below.min(limits.max_bytes) as u64 + WINDOW_BYTES;

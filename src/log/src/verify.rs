@@ -13,6 +13,7 @@ use shardlog_shards::direct::is_padded;
 use shardlog_wire::Offset;
 
 use crate::checkpoint::{self, State};
+use crate::compaction::parse_swap;
 use crate::directory::{LOG, Marker, TRANSACTION_INDEX, file_name, parse_file_name};
 use crate::error::Context;
 use crate::scan::Scanner;
@@ -141,14 +142,12 @@ fn segments(directory: &Path, saved: &[Summary]) -> Result<Found, Error> {
     for (name, size) in LocalDisk.list(directory).on("list", directory)? {
         let Some((base, extension)) = parse_file_name(&name) else { continue };
         let file = (directory.join(&name), size);
-        let is_listed =
-            |it: &Summary| it.base == base && extension.ends_with(&format!(".{}.swap", it.generation));
         if extension == LOG {
             found.insert(base, file);
-        } else if let Some(Ok(end)) = extension.split('.').next().map(str::parse)
-            && saved.iter().any(is_listed)
+        } else if let Some((end, generation)) = parse_swap(extension)
+            && saved.iter().any(|it| (it.base, it.generation) == (base, generation))
         {
-            swaps.push((base..Offset(end), file));
+            swaps.push((base..end, file));
         }
     }
     for (replaced, file) in swaps {

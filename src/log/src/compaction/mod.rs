@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::Offset;
 pub use swap::Cleaned;
 use swap::Writer;
-pub(crate) use swap::settle_swap;
+pub(crate) use swap::{parse_swap, settle_swap};
 use transactions::Outcomes;
 
 use crate::directory::LOG;

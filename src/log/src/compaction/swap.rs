@@ -101,6 +101,12 @@ fn swap_path(segment: &Segment, end: Offset) -> PathBuf {
     segment.files.path(&format!("{end}.{}.swap", segment.summary.generation))
 }
 
+/// The end and the generation in the extension that [`swap_path`] gives.
+pub(crate) fn parse_swap(extension: &str) -> Option<(Offset, u32)> {
+    let (end, generation) = extension.strip_suffix(".swap")?.split_once('.')?;
+    Some((Offset(end.parse().ok()?), generation.parse().ok()?))
+}
+
 /// A cleaned segment that is ready for step 3. Dropping it removes its file, which blocks.
 pub struct Cleaned {
     pub(crate) segment: Segment,
@@ -187,10 +193,7 @@ pub(crate) fn settle_swap(
     saved: Option<&State>,
 ) -> Result<(), Error> {
     let path = directory.file(base, extension);
-    let mut fields = extension.split('.');
-    let (Some(Ok(end)), Some(Ok(generation))) =
-        (fields.next().map(str::parse), fields.next().map(str::parse::<u32>))
-    else {
+    let Some((end, generation)) = parse_swap(extension) else {
         return Err(Error::damaged(path, 0, "its name is not one that compaction gives"));
     };
     let listed = match saved {
@@ -207,7 +210,7 @@ pub(crate) fn settle_swap(
     // The checkpoint that decided this may not be durable yet.
     directory.sync()?;
     for (replaced, _) in entries.iter().filter_map(|(name, _)| parse_file_name(name)) {
-        if (base..Offset(end)).contains(&replaced) {
+        if (base..end).contains(&replaced) {
             remove_segment(directory, replaced)?;
         }
     }
