@@ -56,22 +56,14 @@ struct Tombstones {
 impl Tombstones {
     /// Returns whether all fitted.
     fn add(&mut self, records: impl IntoIterator<Item = Record>) -> bool {
-        records.into_iter().all(|record| {
-            let fits = self.bytes < BATCH_BYTES;
-            if fits {
-                self.bytes += record.bytes();
-                self.records.push(record);
-            }
-            fits
-        })
+        records.into_iter().all(|record| self.add_together([record]))
     }
 
     /// Adds all or none.
-    fn add_together(&mut self, records: Vec<Record>) -> bool {
+    fn add_together(&mut self, records: impl IntoIterator<Item = Record>) -> bool {
         let fits = self.bytes < BATCH_BYTES;
         if fits {
-            self.bytes += records.iter().map(Record::bytes).sum::<usize>();
-            self.records.extend(records);
+            self.records.extend(records.into_iter().inspect(|record| self.bytes += record.bytes()));
         }
         fits
     }

@@ -7,7 +7,7 @@ use shardlog_wire::ErrorCode;
 
 use crate::cleanup::Cleanup;
 use crate::config::{MAX_PROTOCOLS, MAX_TEXT_BYTES};
-use crate::groups::{Groups, empty_group_bytes};
+use crate::groups::Groups;
 use crate::markers::Markers;
 use crate::record::encode_batch;
 use crate::writes::{Deferred, Framing, Then, Write, Writes};
@@ -181,10 +181,7 @@ impl Coordinator {
             return Err(ErrorCode::InvalidRequest);
         }
         if groups.get(id).is_none() && join.member_id.is_none() {
-            if !cx.budget.has_room(empty_group_bytes(id)) {
-                return Err(ErrorCode::GroupMaxSizeReached);
-            }
-            groups.create_if_absent(id, &cx.budget);
+            groups.create_if_room(id, &cx.budget)?;
             groups.update(id, |group| group.membership.as_classic_mut().map(|it| it.save_if_empty(cx)));
         }
         let joined = groups.update(id, |group| match group.deleting {
@@ -204,10 +201,7 @@ impl Coordinator {
         let Self { groups, cx, .. } = self;
         beat.check(&cx.config)?;
         if groups.get(id).is_none() && beat.is_join() {
-            if !cx.budget.has_room(empty_group_bytes(id)) {
-                return Err(ErrorCode::GroupMaxSizeReached);
-            }
-            groups.create_if_absent(id, &cx.budget);
+            groups.create_if_room(id, &cx.budget)?;
         }
         let outcome = groups.update(id, |group| match group.deleting {
             true => Err(ErrorCode::CoordinatorNotAvailable),

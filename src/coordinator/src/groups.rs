@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::time::Instant;
 
+use shardlog_wire::ErrorCode;
+
 use crate::budget::Charge;
 use crate::classic::ClassicGroup;
 use crate::consumer::Key;
@@ -59,6 +61,12 @@ impl Groups {
 
     pub(crate) fn next_deadline(&self) -> Option<&(Instant, Name)> {
         self.deadlines.first()
+    }
+
+    /// For a request, where [`Self::create_if_absent`] is for what the log already holds.
+    pub(crate) fn create_if_room(&mut self, id: &Name, budget: &Budget) -> Result<(), ErrorCode> {
+        let has_room = budget.has_room(empty_group_bytes(id));
+        has_room.then(|| self.create_if_absent(id, budget)).ok_or(ErrorCode::GroupMaxSizeReached)
     }
 
     pub(crate) fn create_if_absent(&mut self, id: &Name, budget: &Budget) {

@@ -130,11 +130,7 @@ impl ResponseWriter {
 
     /// `apart` is the size of all the records that are not in `out`.
     pub fn end(self, out: &mut Vec<u8>, apart: usize) {
-        if self.named.is_empty() {
-            self.encoding.no_tags(out)
-        } else {
-            self.named.put_endpoints(out)
-        }
+        self.named.put_endpoints(out, self.encoding);
         end_frame(out, self.start, apart);
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
 }
 
 #[inline]
-pub(crate) fn put_unsigned(out: &mut Vec<u8>, mut value: u64) {
+fn put_unsigned(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

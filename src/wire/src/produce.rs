@@ -185,11 +185,7 @@ impl<'a> ResponseWriter<'a> {
     #[inline]
     pub fn end(self, throttle_time_ms: i32) {
         self.out.put_i32(throttle_time_ms);
-        if self.named.is_empty() {
-            self.encoding.no_tags(self.out)
-        } else {
-            self.named.put_endpoints(self.out)
-        }
+        self.named.put_endpoints(self.out, self.encoding);
         end_frame(self.out, self.start, 0);
     }
 }

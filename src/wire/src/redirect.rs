@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 
-use crate::primitives::{Encoding, put_unsigned};
+use crate::primitives::Encoding;
 use crate::{BrokerId, LeaderEpoch};
 
 const FLEXIBLE: Encoding = Encoding { flexible: true };
@@ -34,13 +34,12 @@ impl Named {
         }
     }
 
+    /// Writes a response's tagged fields: its `node_endpoints`, if there are any.
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Writes a response's tagged fields: its `node_endpoints`.
-    pub fn put_endpoints(&self, out: &mut Vec<u8>) {
+    pub fn put_endpoints(&self, out: &mut Vec<u8>, encoding: Encoding) {
+        if self.0.is_empty() {
+            return encoding.no_tags(out);
+        }
         let mut field = Vec::new();
         FLEXIBLE.len(&mut field, self.0.len());
         for Redirect { leader, host, port, rack, .. } in &self.0 {
@@ -50,9 +49,6 @@ impl Named {
             FLEXIBLE.string(&mut field, rack.as_deref().map(str::as_bytes));
             FLEXIBLE.no_tags(&mut field);
         }
-        let (tags, tag) = (1, 0);
-        out.extend_from_slice(&[tags, tag]);
-        put_unsigned(out, field.len() as u64);
-        out.extend_from_slice(&field);
+        FLEXIBLE.tags(out, &[(0, Some(&field))]);
     }
 }

@@ -13,7 +13,7 @@ use super::members::{Classic, Member, Profile, Progress};
 use super::subscription::Subscription;
 use super::{ConsumerGroup, Key};
 use crate::classic::{Bequest, drop_repeats, new_member_id};
-use crate::config::for_log;
+use crate::config::{MAX_TEXT_BYTES, for_log};
 use crate::coordinator::Context;
 use crate::record::{StoredGroup, StoredMember};
 use crate::{Answer, Caller, Generation, Join, Joined, Name, Protocol, RequestId, SyncGroup, Synced, Topics};
@@ -152,7 +152,7 @@ impl ConsumerGroup {
             }
             (None, None) => (new_member_id(&join, cx), None),
         };
-        if id.len() > crate::config::MAX_TEXT_BYTES {
+        if id.len() > MAX_TEXT_BYTES {
             return Err(ErrorCode::UnknownMemberId);
         }
         let protocol = join.protocols.first().map(|it| it.name.clone());

@@ -32,6 +32,9 @@ use crate::config::{MAX_GROUP_BYTES, for_log};
 use crate::coordinator::Context;
 use crate::{Answer, Caller, Commit, GroupState, Name, RequestId, Topics};
 
+/// Each partition takes memory here, where a classic group has only its number.
+const MAX_CONSUMER_GROUP_BYTES: usize = 2 * MAX_GROUP_BYTES;
+
 pub type Partition = (TopicId, i32);
 
 #[derive(Debug)]
@@ -262,6 +265,3 @@ impl ConsumerGroup {
         self.wake = Some(self.wake.map_or(deadline, |wake| wake.min(deadline)));
     }
 }
-
-/// Each partition takes memory here, where a classic group has only its number.
-const MAX_CONSUMER_GROUP_BYTES: usize = 2 * MAX_GROUP_BYTES;
