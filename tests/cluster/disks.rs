@@ -1,13 +1,15 @@
 //! Disks that fill up, fail or rot.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use shardlog_harness::ResponseError::KafkaStorageError;
 use shardlog_harness::messages::DeleteRecordsRequest;
 use shardlog_harness::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use shardlog_harness::{
-    Batch, Broker, Cluster, FailingFile, Record, SmallDisk, Topic, error, flip_bit, now_ms, run, shardlog,
-    text, wait_for_eq, wait_until,
+    Batch, Broker, Cluster, FailingFile, Process, Record, SmallDisk, Topic, error, flip_bit, now_ms, run,
+    shardlog, text, wait_for_eq, wait_until,
 };
 
 use crate::common::{let_the_controller_act, outcome, produce, stored_values};
@@ -21,6 +23,24 @@ fn gauge(broker: &Broker, name: &str) -> f64 {
 fn strays(data_dir: &Path) -> usize {
     let names = data_dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
     names.filter(|name| name.to_string_lossy().ends_with("-stray")).count()
+}
+
+fn give_two_dirs(broker: &mut Broker) -> [PathBuf; 2] {
+    let dirs = ["first", "second"].map(|name| broker.dir().join(name));
+    broker.set("log.dirs", format!("{},{}", dirs[0].display(), dirs[1].display()));
+    dirs
+}
+
+/// Starts a broker with `disks.c` preloaded. The harness takes it for stopped.
+fn spawn_with_failing_writes(broker: &mut Broker) -> Process {
+    let [source, library] = ["failing.c", "failing.so"].map(|name| broker.dir().join(name));
+    fs::write(&source, include_str!("disks.c")).unwrap();
+    run(Command::new("cc").args(["-Wall", "-Werror", "-shared", "-fPIC", "-o"]).args([library, source]), "")
+        .success();
+    // Direct writes go through the ring, which no library sees.
+    let (serve, mut command) = (broker.set("log.io.mode", "buffered").command(), Command::new("env"));
+    command.current_dir(broker.dir()).arg("LD_PRELOAD=./failing.so");
+    Process::spawn(command.arg(serve.get_program()).args(serve.get_args()), "")
 }
 
 /// Damages the last value of partition 0.
@@ -116,8 +136,7 @@ fn a_log_that_verify_marked_is_given_up_only_once_a_healthy_replica_is_in_sync()
 #[test]
 fn a_failed_directory_hands_its_partitions_over_and_the_last_stops_its_broker() {
     let mut cluster = Cluster::stopped(3, &[("log.flush.offset.checkpoint.interval.ms", "50")]);
-    let dirs = ["first", "second"].map(|name| cluster[2].dir().join(name));
-    cluster[2].set("log.dirs", format!("{},{}", dirs[0].display(), dirs[1].display()));
+    let dirs = give_two_dirs(&mut cluster[2]);
     cluster.launch();
     let topic = cluster.create_assigned("events", &[&[2, 3, 1], &[2, 3, 1]], &[("min.insync.replicas", "2")]);
     let fail = |index: usize| FailingFile::new(&dirs[index].join(format!("events-{index}/{:020}.log", 0)));
@@ -158,6 +177,38 @@ fn a_failed_directory_hands_its_partitions_over_and_the_last_stops_its_broker() 
 }
 
 #[test]
+fn a_failed_write_takes_its_directory_offline_and_moves_leadership() {
+    // No checkpoint syncs anything meanwhile, so only the write can tell.
+    let mut cluster = Cluster::stopped(3, &[("log.flush.offset.checkpoint.interval.ms", "3600000")]);
+    let dirs = give_two_dirs(&mut cluster[2]);
+    [1, 3].into_iter().for_each(|id| cluster[id].launch());
+    let mut second = spawn_with_failing_writes(&mut cluster[2]);
+    wait_until("broker 2 to join", || cluster.brokers_known_to(1).contains(&2));
+    // Partitions 0 and 2 share the first directory.
+    let topic = cluster.create_assigned("events", &[&[2, 3, 1][..]; 3], &[("min.insync.replicas", "2")]);
+    let mut connection = cluster[2].connect();
+    wait_for_eq("a write", || outcome(connection.call(&produce(&topic, "a"))), Ok(0));
+
+    fs::write(dirs[0].join(format!("events-0/{:020}.log.failing", 0)), "").unwrap();
+    assert_eq!(outcome(connection.call(&produce(&topic, "refused"))), Err(KafkaStorageError));
+    for partition in [0, 2] {
+        assert_eq!(cluster.wait_for_isr("events", partition, &[1, 3]).leader, Some(3));
+    }
+    assert_eq!(gauge(&cluster[2], "log_dir_offline"), 1.0);
+    wait_until("the cause to be logged", || second.stderr().contains("cannot write"));
+    assert_eq!(cluster.append(&topic, 0, &Batch::of(["b"])), 1);
+    assert_eq!(connection.append(&topic, 1, &Batch::of(["elsewhere"])), 0);
+    assert_eq!(cluster.wait_for_isr("events", 1, &[1, 2, 3]).leader, Some(2));
+
+    assert_eq!(second.terminate().status.code(), Some(1));
+    cluster.heal();
+    cluster.wait_until_in_sync("events");
+    cluster[3].stop();
+    assert_eq!(cluster.leader("events", 0), 2);
+    assert_eq!(cluster.read_values(&topic, 0), ["a", "b"]);
+}
+
+#[test]
 fn a_follower_with_a_full_disk_copies_nothing_until_it_has_room() {
     let mut cluster = Cluster::stopped(2, &[("replica.lag.time.max.ms", "1000")]);
     let disk = SmallDisk::mount(&cluster[2].data_dir(), 16 * MIB);
@@ -173,15 +224,14 @@ fn a_follower_with_a_full_disk_copies_nothing_until_it_has_room() {
     });
     assert!(cluster[2].output().contains("its disk is full"));
 
-    std::fs::remove_file(disk.path().join("filler")).unwrap();
+    fs::remove_file(disk.path().join("filler")).unwrap();
     cluster.wait_until_in_sync("events");
 }
 
 #[test]
 fn an_election_by_the_logs_does_not_wait_for_one_that_is_offline() {
     let mut cluster = Cluster::stopped(3, &[("log.flush.offset.checkpoint.interval.ms", "50")]);
-    let dirs = ["first", "second"].map(|name| cluster[2].dir().join(name));
-    cluster[2].set("log.dirs", format!("{},{}", dirs[0].display(), dirs[1].display()));
+    let dirs = give_two_dirs(&mut cluster[2]);
     cluster.launch();
     let topic = cluster.create_assigned("events", &[&[1, 2, 3]], &[("min.insync.replicas", "2")]);
     cluster.append(&topic, 0, &Batch::of(["a"]));
