@@ -2,11 +2,13 @@
 
 mod adopt;
 mod api;
+mod backoff;
 mod check;
 pub mod config;
 mod connection;
 mod coordinators;
 mod data_dir;
+mod durable;
 mod groups;
 mod http;
 mod joining;
@@ -24,8 +26,14 @@ mod systemd;
 mod traffic;
 mod transactions;
 
+use std::sync::{Mutex, MutexGuard};
+
 pub use adopt::{AdoptError, adopt};
 pub use check::{Findings, check};
 pub use migrate::{MigrateError, Migrated, migrate};
 pub use serve::{Ready, ServeError, serve};
 pub use shardlog_cluster::store::{Adopted, AdoptedTopic, Origin, Progress, Terms};
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic stops the process")
+}

@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use shardlog_cluster::{ControllerHandle, Image};
 
+use crate::locked;
 use crate::metrics::cluster::Changes;
 use crate::metrics::{self, Gatherer};
 use crate::plane::DataPlane;
@@ -49,7 +48,7 @@ impl Default for Monitor {
 
 impl Monitor {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic stops the process")
+        locked(&self.state)
     }
 
     pub fn phase(&self) -> Phase {
@@ -99,24 +98,9 @@ impl Monitor {
         metrics::process::add(registry.sub_registry_with_prefix("process"), self.started_ms);
 
         let own = registry.sub_registry_with_prefix("shardlog");
-        let build = Family::<_, Gauge>::default();
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
-        own.register("build_info", "Always 1; the label gives the version", build);
-        own.register("ready", "1 while it serves, and has caught up", gauge(usize::from(is_ready)));
-        own.register("topics", "Topics in the cluster", gauge(image.topics().len()));
-        own.register("partitions", "Partitions in the cluster", gauge(image.partition_count()));
+        metrics::add_broker(own, is_ready, plane.as_deref());
         metrics::cluster::add(own, &image, controller.map(|it| it.health()).unwrap_or_default(), changes);
-        let group_bytes = plane.as_ref().map_or(0, |plane| plane.group_memory_bytes());
-        own.register(
-            "group_coordinator_bytes",
-            "Memory held by consumer groups and offsets",
-            gauge(group_bytes),
-        );
         self.gatherer.add(own, plane).await;
         registry
     }
-}
-
-fn gauge(value: usize) -> ConstGauge {
-    ConstGauge::new(value.try_into().unwrap_or(i64::MAX))
 }

@@ -18,7 +18,7 @@ use crate::joining::{self, Served};
 use crate::listen::{Acceptor, BindError, SocketOptions};
 use crate::monitor::Monitor;
 use crate::plane::{DataPlane, PlaneError};
-use crate::{http, systemd};
+use crate::{http, security, systemd};
 
 const HTTP_OPTIONS: SocketOptions = SocketOptions {
     backlog: 128,
@@ -80,7 +80,7 @@ pub fn serve(config: Config, on_ready: impl FnOnce(&Ready)) -> Result<(), ServeE
 async fn run(config: Arc<Config>, on_ready: impl FnOnce(&Ready)) -> Result<(), Cause> {
     let stop = stop_signal().map_err(Cause::Control)?;
     let tls = http::Tls::load(&config)?;
-    tls.iter().try_for_each(http::Tls::keep_fresh).map_err(Cause::Control)?;
+    tls.iter().cloned().try_for_each(security::keep_renewing_https).map_err(Cause::Control)?;
     // Ports come first: if one is taken nothing has been touched, and clients queue while logs are opened.
     let options = SocketOptions {
         backlog: config.socket_listen_backlog,

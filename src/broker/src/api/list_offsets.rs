@@ -4,18 +4,31 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use shardlog_cluster::PartitionId;
 use shardlog_cluster::access::Operation;
+use shardlog_cluster::{Image, PartitionId};
 use shardlog_log::{Error, TimeLookup, TimedOffset};
+use shardlog_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use shardlog_wire::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use shardlog_wire::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
 
-use super::Context;
+use super::{Context, topic_name};
 use crate::plane::significant;
 use crate::shard::{Replica, Shard};
+
+/// How this broker asks a leader, as a consumer would. Each topic's partitions must be next to each other.
+pub fn request(image: &Image, ids: &[PartitionId], timestamp: i64) -> ListOffsetsRequest {
+    let partition = |id: &PartitionId| {
+        ListOffsetsPartition::default().with_partition_index(id.index).with_timestamp(timestamp)
+    };
+    let topics = ids.chunk_by(|a, b| a.topic == b.topic).filter_map(|ids| {
+        let name = topic_name(&image.topic_by_id(ids[0].topic)?.name);
+        Some(ListOffsetsTopic::default().with_name(name).with_partitions(ids.iter().map(partition).collect()))
+    });
+    ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect())
+}
 
 #[derive(Clone, Copy)]
 enum Question {

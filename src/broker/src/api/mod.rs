@@ -1,9 +1,9 @@
 //! The APIs that the broker serves, a file for each.
 //!
 //! A handler runs on the connection's shard, and turns a request into a response; bad input gets an
-//! error code. It asks [`Context::rights`] before anything else. A request's strings and bytes hold its frame in memory, so a handler that waits long
-//! drops the request first. Produce and Fetch carry records, and go their own ways:
-//! `connection::pipeline` and [`fetch`].
+//! error code. It asks [`Context::rights`] before anything else. A request's strings and bytes hold its frame in
+//! memory, so a handler that waits long drops the request first. Produce and Fetch carry records, and go their own
+//! ways: `connection::pipeline` and [`fetch`].
 
 mod acl_fields;
 mod add_offsets_to_txn;
@@ -49,7 +49,7 @@ mod join_group;
 mod leave_group;
 mod list_config_resources;
 mod list_groups;
-mod list_offsets;
+pub(crate) mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
 mod metadata;
@@ -75,6 +75,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 pub(crate) use context::Context;
+pub(crate) use reply::topic_name;
 use shardlog_cluster::access::Operation;
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::{ApiKey, Malformed, guard};

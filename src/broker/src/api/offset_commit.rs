@@ -15,11 +15,11 @@ use shardlog_wire::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use shardlog_wire::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use shardlog_wire::{Decodable, Encodable, ErrorCode, LeaderEpoch, Offset, StrBytes, code_of};
+use shardlog_wire::{Decodable, Encodable, ErrorCode, StrBytes};
 
 use super::Context;
 use super::group_fields::{caller, each, name};
-use super::offset_fields::ask_about_partitions;
+use super::offset_fields::{ask_about_partitions, partition_commit, topic_outcomes};
 use super::older::WithOlder;
 use crate::groups;
 use crate::security::On;
@@ -30,30 +30,12 @@ pub async fn handle(
 ) -> WithOlder<OffsetCommitResponse> {
     let allowed = cx.rights.demand(Operation::Read, On::Group(&request.group_id));
     let topics = request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions));
-    let item = |topic, it: &OffsetCommitRequestPartition| {
-        let commit = PartitionCommit {
-            topic,
-            partition: it.partition_index,
-            offset: Offset(it.committed_offset),
-            leader_epoch: LeaderEpoch::from_wire(it.committed_leader_epoch),
-            metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
-        };
-        (it.partition_index, commit)
-    };
+    let item = partition_commit!(OffsetCommitRequestPartition);
     let ask = async |partitions| commit(cx, &request, partitions).await;
     let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
 
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(each, outcome)| {
-            OffsetCommitResponsePartition::default()
-                .with_partition_index(each.partition_index)
-                .with_error_code(code_of(&outcome))
-        });
-        OffsetCommitResponseTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    });
-    WithOlder(OffsetCommitResponse::default().with_topics(topics.collect()))
+    let topics = topic_outcomes!(request, outcomes, OffsetCommitResponseTopic, OffsetCommitResponsePartition);
+    WithOlder(OffsetCommitResponse::default().with_topics(topics))
 }
 
 async fn commit(

@@ -2,7 +2,6 @@
 
 use shardlog_cluster::access::Operation;
 use shardlog_coordinator::Request;
-use shardlog_wire::code_of;
 use shardlog_wire::messages::offset_delete_request::OffsetDeleteRequestPartition;
 use shardlog_wire::messages::offset_delete_response::{
     OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
@@ -11,7 +10,7 @@ use shardlog_wire::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::Context;
 use super::group_fields::{each, name};
-use super::offset_fields::ask_about_partitions;
+use super::offset_fields::{ask_about_partitions, topic_outcomes};
 use crate::groups;
 use crate::security::On;
 
@@ -31,15 +30,6 @@ pub async fn handle(cx: &Context, request: OffsetDeleteRequest) -> OffsetDeleteR
         return OffsetDeleteResponse::default().with_error_code(code.code());
     }
 
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(each, outcome)| {
-            OffsetDeleteResponsePartition::default()
-                .with_partition_index(each.partition_index)
-                .with_error_code(code_of(&outcome))
-        });
-        OffsetDeleteResponseTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    });
-    OffsetDeleteResponse::default().with_topics(topics.collect())
+    let topics = topic_outcomes!(request, outcomes, OffsetDeleteResponseTopic, OffsetDeleteResponsePartition);
+    OffsetDeleteResponse::default().with_topics(topics)
 }

@@ -32,3 +32,34 @@ pub async fn ask_about_partitions<'a, P: 'a, Item>(
     };
     ask_about_valid(checked, ask).await.into_iter()
 }
+
+/// The `item` for a commit's partitions. A macro, as each API has a type of its own with the same fields.
+macro_rules! partition_commit {
+    ($partition:ty) => {
+        |topic, it: &$partition| {
+            let commit = shardlog_coordinator::PartitionCommit {
+                topic,
+                partition: it.partition_index,
+                offset: shardlog_wire::Offset(it.committed_offset),
+                leader_epoch: shardlog_wire::LeaderEpoch::from_wire(it.committed_leader_epoch),
+                metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
+            };
+            (it.partition_index, commit)
+        }
+    };
+}
+
+/// A response's topics, of the given types, with the outcome of each of the request's partitions.
+macro_rules! topic_outcomes {
+    ($request:ident, $outcomes:ident, $topic:ty, $partition:ty) => {
+        Vec::from_iter($request.topics.iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip($outcomes.by_ref()).map(|(it, outcome)| {
+                let code = shardlog_wire::code_of(&outcome);
+                <$partition>::default().with_partition_index(it.partition_index).with_error_code(code)
+            });
+            <$topic>::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        }))
+    };
+}
+
+pub(super) use {partition_commit, topic_outcomes};

@@ -4,16 +4,16 @@
 use shardlog_cluster::OFFSETS_TOPIC;
 use shardlog_cluster::access::Operation;
 use shardlog_coordinator::{Commit, PartitionCommit, Request};
+use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::txn_offset_commit_request::TxnOffsetCommitRequestPartition;
 use shardlog_wire::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use shardlog_wire::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
-use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, code_of};
 
 use super::Context;
 use super::group_fields::{caller, each, name};
-use super::offset_fields::ask_about_partitions;
+use super::offset_fields::{ask_about_partitions, partition_commit, topic_outcomes};
 use super::transaction_fields::identity;
 use crate::security::On;
 use crate::transactions::{Claim, Joining, confirm};
@@ -26,30 +26,13 @@ pub async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetC
     let allowed = (cx.rights.demand(Operation::Write, On::Transaction(&request.transactional_id)))
         .and_then(|()| cx.rights.demand(Operation::Read, On::Group(&request.group_id)));
     let topics = request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions));
-    let item = |topic, it: &TxnOffsetCommitRequestPartition| {
-        let commit = PartitionCommit {
-            topic,
-            partition: it.partition_index,
-            offset: Offset(it.committed_offset),
-            leader_epoch: LeaderEpoch::from_wire(it.committed_leader_epoch),
-            metadata: it.committed_metadata.as_deref().unwrap_or_default().into(),
-        };
-        (it.partition_index, commit)
-    };
+    let item = partition_commit!(TxnOffsetCommitRequestPartition);
     let ask = async |partitions| commit(cx, &request, partitions).await;
     let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
 
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(it, outcome)| {
-            TxnOffsetCommitResponsePartition::default()
-                .with_partition_index(it.partition_index)
-                .with_error_code(code_of(&outcome))
-        });
-        TxnOffsetCommitResponseTopic::default()
-            .with_name(topic.name.clone())
-            .with_partitions(partitions.collect())
-    });
-    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    let topics =
+        topic_outcomes!(request, outcomes, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+    TxnOffsetCommitResponse::default().with_topics(topics)
 }
 
 async fn commit(

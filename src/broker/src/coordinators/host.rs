@@ -17,6 +17,7 @@ use shardlog_wire::{ErrorCode, LeaderEpoch, Malformed, Offset, now_ms};
 use tokio::sync::{Notify, oneshot};
 
 use super::Machine;
+use crate::backoff::Backoff;
 use crate::shard::{Replica, Shard};
 use crate::transactions;
 
@@ -24,7 +25,7 @@ use crate::transactions;
 const LOAD_STEP_BYTES: usize = 128 << 10;
 /// For this long after a load begins, requests wait for it. Most end far sooner than a client would retry.
 const LOAD_WAIT: Duration = Duration::from_secs(1);
-const ESTABLISH_PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(64));
+const ESTABLISH_PAUSES: Backoff = Backoff::from_millis(2, 64);
 const LOAD_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Host<M: Machine> {
@@ -222,10 +223,9 @@ impl<M: Machine> Host<M> {
     /// All that an earlier leader wrote and this log has will be committed, and may have been acknowledged.
     async fn await_commit_of_log(&self) -> Result<(), ErrorCode> {
         let is_ready = |replica: &mut Replica| replica.role.epoch() == self.epoch && replica.is_established();
-        let mut pause = ESTABLISH_PAUSES.0;
+        let mut pause = None;
         while !self.shard.with_replica(self.partition, is_ready)? {
-            task::sleep(pause).await;
-            pause = ESTABLISH_PAUSES.1.min(pause * 2);
+            task::sleep(ESTABLISH_PAUSES.advance(&mut pause)).await;
             if self.has_ended() {
                 return Err(ErrorCode::NotCoordinator);
             }

@@ -9,6 +9,7 @@ use shardlog_cluster::{Generation, Issued};
 use shardlog_wire::LeaderEpoch;
 
 use super::{DataDirError, DataDirs, Fault, at};
+use crate::locked;
 
 /// Holds the generation of logs that were all durable when the broker stopped.
 const CLEAN_STOP_FILE: &str = "shardlog.stopped";
@@ -55,7 +56,7 @@ impl SeenWrites {
     /// Blocks. Nothing is synced: after a power cut an older count only makes the check more lenient, and an adoption
     /// leaves a margin above what was issued.
     pub fn record(&self, writes: i64, issued: Issued) {
-        let seen = &mut *self.0.lock().expect("a panic stops the process");
+        let seen = &mut *locked(&self.0);
         let (file, recorded) = &mut seen.position;
         let position = Position { writes, producer_ids: issued.producer_ids }.max(*recorded);
         if position != *recorded && file.write_all_at(position.text().as_bytes(), 0).is_ok() {
@@ -91,9 +92,7 @@ impl DataDirs {
     /// Every log must be durable, and stay unwritten.
     pub fn mark_clean_stop(&self, generation: Generation) -> Result<(), DataDirError> {
         let text = serde_json::to_string(&generation).expect("it is plain data");
-        self.dirs
-            .iter()
-            .try_for_each(|dir| dir.write(CLEAN_STOP_FILE, &text).map_err(|error| at(&dir.path, error)))
+        self.dirs.iter().try_for_each(|dir| dir.write(CLEAN_STOP_FILE, &text))
     }
 
     /// Refuses an etcd that has gone back behind what the logs have been through. Leaders, ISRs and permissions to
@@ -141,9 +140,7 @@ impl DataDirs {
     /// Durably takes an etcd that has had this many writes for the true one, once an adoption has been finished in it.
     pub fn await_adoption(&self, writes: i64) -> Result<(), DataDirError> {
         let text = Position { writes, producer_ids: self.issued().producer_ids + 1 }.text();
-        self.dirs
-            .iter()
-            .try_for_each(|dir| dir.write(WRITES_FILE, &text).map_err(|error| at(&dir.path, error)))
+        self.dirs.iter().try_for_each(|dir| dir.write(WRITES_FILE, &text))
     }
 
     /// Names the lock on the first directory: no two processes hold it at once, on this machine or another.

@@ -10,13 +10,15 @@ mod marks;
 mod tests;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use identity::Metadata;
 use identity::{FORMAT_VERSION, IDENTITY_FILE, Identity};
 pub use marks::{Position, SeenWrites};
 use shardlog_wire::BrokerId;
+
+use crate::durable;
 
 pub(crate) const STORE_FILE: &str = "metadata.redb";
 /// What a migration leaves of it.
@@ -260,7 +262,7 @@ fn create(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
     fs::create_dir_all(&path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())?;
+    path.ancestors().skip(1).take(missing).try_for_each(durable::sync_dir)?;
     path.canonicalize()
 }
 
@@ -287,20 +289,15 @@ impl Dir {
 
     fn identify(&mut self, identity: Identity) -> Result<(), DataDirError> {
         if self.identity.as_ref() != Some(&identity) {
-            self.write(IDENTITY_FILE, &identity.to_text()).map_err(|error| at(&self.path, error))?;
+            self.write(IDENTITY_FILE, &identity.to_text())?;
             self.identity = Some(identity);
         }
         Ok(())
     }
 
     /// Replaces a file, at once and durably.
-    fn write(&self, name: &str, text: &str) -> io::Result<()> {
-        let draft = self.path.join(name).with_added_extension("tmp");
-        let mut file = File::create(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, self.path.join(name))?;
-        self.handle.sync_all()
+    fn write(&self, name: &str, text: &str) -> Result<(), DataDirError> {
+        durable::replace(&self.path.join(name), text.as_bytes()).map_err(|error| at(&self.path, error))
     }
 }
 

@@ -4,6 +4,7 @@ mod assets;
 mod console;
 mod guard;
 mod monitoring;
+mod refusal;
 mod shards;
 mod tls;
 
@@ -14,9 +15,9 @@ use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Router, middleware};
 use guard::Guard;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -35,17 +36,6 @@ const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_HEAD_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = 16 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// The API's answer to what it will not do, with the reason.
-struct Refusal(StatusCode, String);
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let challenge =
-            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, Json(serde_json::json!({ "error": self.1 }))).into_response()
-    }
-}
 
 pub async fn serve(
     acceptor: Acceptor,

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::Deserialize;
 
-use super::Refusal;
-use super::shards::plane;
+use super::refusal::{Answer, Refusal, bad_request, plane, unavailable};
 use crate::logging::{self, Change};
 use crate::monitor::Monitor;
 use crate::traffic::{ClientRates, SlowRequest, Totals};
@@ -19,7 +17,6 @@ use crate::traffic::{ClientRates, SlowRequest, Totals};
 const USUAL_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;
 
-type Answer<T> = Result<Json<T>, Refusal>;
 type Limited = Result<Query<Limit>, QueryRejection>;
 
 #[derive(Deserialize)]
@@ -38,14 +35,11 @@ pub(super) fn routes() -> Router<Arc<Monitor>> {
 
 fn limit(query: Limited) -> Result<usize, Refusal> {
     let limit = query.ok().map(|query| query.limit.unwrap_or(USUAL_LIMIT)).filter(|&it| it <= MAX_LIMIT);
-    limit.ok_or_else(|| {
-        Refusal(StatusCode::BAD_REQUEST, format!("the only parameter is limit, a number up to {MAX_LIMIT}"))
-    })
+    limit.ok_or_else(|| bad_request(format!("the only parameter is limit, a number up to {MAX_LIMIT}")))
 }
 
 fn answer<T>(found: Option<T>) -> Answer<T> {
-    let why = "a shard does not answer; see the broker's log, and its disks";
-    found.map(Json).ok_or_else(|| Refusal(StatusCode::SERVICE_UNAVAILABLE, why.into()))
+    found.map(Json).ok_or_else(|| unavailable("a shard does not answer; see the broker's log, and its disks"))
 }
 
 async fn totals(State(monitor): State<Arc<Monitor>>) -> Answer<Totals> {
@@ -71,6 +65,6 @@ async fn set_log_levels(
     let Json(wanted) = body?;
     let changes = wanted.iter().map(|(logger, level)| Change::new(logger, level.as_deref()));
     let changes: Result<Vec<_>, _> = changes.collect();
-    logging::change(&changes.map_err(|why| Refusal(StatusCode::BAD_REQUEST, why.to_string()))?);
+    logging::change(&changes.map_err(bad_request)?);
     Ok(log_levels().await)
 }

@@ -9,12 +9,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 
-use super::Refusal;
+use super::refusal::{Answer, Refusal, plane};
 use crate::monitor::Monitor;
-use crate::plane::{DataPlane, MoveError, Overview, Placed, Plan, Wish};
+use crate::plane::{MoveError, Overview, Placed, Plan, Wish};
 
 type Body<T> = Result<Json<T>, JsonRejection>;
-type Answer<T> = Result<Json<T>, Refusal>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,11 +41,6 @@ pub(super) fn routes() -> Router<Arc<Monitor>> {
         .route("/api/shards/rebalance", post(rebalance))
 }
 
-pub(super) fn plane(monitor: &Monitor) -> Result<Arc<DataPlane>, Refusal> {
-    let starting = || Refusal(StatusCode::SERVICE_UNAVAILABLE, "the broker is starting; try again".into());
-    monitor.plane().ok_or_else(starting)
-}
-
 async fn list(State(monitor): State<Arc<Monitor>>) -> Answer<Vec<Overview>> {
     Ok(Json(plane(&monitor)?.overview()))
 }
@@ -68,12 +62,6 @@ async fn plan(State(monitor): State<Arc<Monitor>>) -> Answer<Plan> {
 
 async fn rebalance(State(monitor): State<Arc<Monitor>>) -> Answer<Plan> {
     Ok(Json(plane(&monitor)?.rebalance(false).await?))
-}
-
-impl From<JsonRejection> for Refusal {
-    fn from(rejection: JsonRejection) -> Self {
-        Self(rejection.status(), rejection.body_text())
-    }
 }
 
 impl From<MoveError> for Refusal {

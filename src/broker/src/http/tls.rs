@@ -1,8 +1,8 @@
 //! TLS on the HTTP listener, from the `http.ssl.*` keys.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
 
 use shardlog_cluster::config::broker_key;
 use shardlog_security::tls::{ServerTls, explain_within};
@@ -11,10 +11,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::config::{Config, one_line};
+use crate::config::Config;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Tls(Arc<ServerTls>);
@@ -39,22 +38,9 @@ impl Tls {
         ServerTls::load(&properties).map(|tls| Some(Tls(tls.into()))).map_err(with_own_keys)
     }
 
-    /// Takes up changed files from now on, on a thread of its own, as a disk may be slow.
-    pub fn keep_fresh(&self) -> io::Result<()> {
-        let tls = self.0.clone();
-        let reload = move || {
-            loop {
-                thread::sleep(RELOAD_INTERVAL);
-                match tls.reload().map_err(with_own_keys) {
-                    Ok(false) => {}
-                    Ok(true) => tracing::info!("http.listener has read its certificates again"),
-                    Err(error) => {
-                        tracing::error!("http.listener keeps its old certificates: {}", one_line(&error))
-                    }
-                }
-            }
-        };
-        thread::Builder::new().name("https".into()).spawn(reload).map(drop)
+    /// Returns whether the files had changed. Blocks.
+    pub fn reload(&self) -> Result<bool, SecurityError> {
+        self.0.reload().map_err(with_own_keys)
     }
 
     pub(super) async fn accept(&self, stream: TcpStream) -> Option<TlsStream<TcpStream>> {

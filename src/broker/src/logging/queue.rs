@@ -111,7 +111,7 @@ pub(super) struct Line;
 
 impl Write for Line {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        QUEUE.push(one_line(&String::from_utf8_lossy(event)));
+        QUEUE.push(escaped(&String::from_utf8_lossy(event)));
         Ok(event.len())
     }
 
@@ -121,7 +121,7 @@ impl Write for Line {
 }
 
 /// A client's text must not start a line of its own, or steer a terminal. The escape is one that JSON knows.
-fn one_line(event: &str) -> String {
+fn escaped(event: &str) -> String {
     let mut line = String::with_capacity(event.len());
     for c in event.strip_suffix('\n').unwrap_or(event).chars() {
         if c.is_control() { line += &format!("\\u{:04x}", u32::from(c)) } else { line.push(c) }
@@ -153,6 +153,6 @@ mod tests {
 
     #[test]
     fn an_event_is_one_line() {
-        assert_eq!(one_line("a\nERROR b\x1b[0m\u{9b}é\n"), "a\\u000aERROR b\\u001b[0m\\u009bé\n");
+        assert_eq!(escaped("a\nERROR b\x1b[0m\u{9b}é\n"), "a\\u000aERROR b\\u001b[0m\\u009bé\n");
     }
 }

@@ -42,6 +42,8 @@ pub(crate) fn add(sheet: &mut Registry, image: &Image, health: Health, changes: 
         image.topics().flat_map(|topic| &topic.partitions).filter(|partition| is_counted(partition)).count()
     };
     for (name, help, value) in [
+        ("topics", "Topics in the cluster", image.topics().len()),
+        ("partitions", "Partitions in the cluster", image.partition_count()),
         ("brokers", "Registered brokers", image.brokers.len()),
         ("registered", "1 while this broker is registered", health.is_registered.into()),
         ("controller", "1 while this broker is the controller", health.is_controller.into()),

@@ -13,12 +13,11 @@ use prometheus_client::registry::Registry;
 use shardlog_cluster::PartitionId;
 use shardlog_coordinator::GroupState;
 use shardlog_shards::task;
-use shardlog_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use shardlog_wire::messages::{ListOffsetsRequest, TopicName};
 use shardlog_wire::{BrokerId, Offset};
 
 use super::census::{Census, Commits};
 use super::sheet::{Sheet, labels};
+use crate::api::list_offsets;
 use crate::plane::{DataPlane, View};
 use crate::shard::{Peer, Shard};
 
@@ -121,15 +120,8 @@ async fn ask(
     leader: BrokerId,
     ids: &BTreeSet<PartitionId>,
 ) -> Option<Vec<(PartitionId, Offset)>> {
-    let (view, ids) = (shard.view(), Vec::from_iter(ids.iter().take(MAX_ASKED)));
-    let topics = ids.chunk_by(|a, b| a.topic == b.topic).filter_map(|ids| {
-        let name = TopicName(view.route_by_id(ids[0].topic)?.topic.name.to_string().into());
-        let latest = |id: &&PartitionId| {
-            ListOffsetsPartition::default().with_partition_index(id.index).with_timestamp(-1)
-        };
-        Some(ListOffsetsTopic::default().with_name(name).with_partitions(ids.iter().map(latest).collect()))
-    });
-    let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
+    let (view, ids) = (shard.view(), Vec::from_iter(ids.iter().copied().take(MAX_ASKED)));
+    let request = list_offsets::request(&view.image, &ids, -1);
 
     // One that was kept may have been closed since.
     let mut kept = shard.lag_peers.borrow_mut().remove(&leader);

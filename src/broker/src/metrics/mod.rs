@@ -26,6 +26,15 @@ use crate::traffic::Requests;
 /// A shard that is stuck must not take the other figures with it.
 pub(crate) const SHARD_PATIENCE: Duration = Duration::from_secs(5);
 
+/// What is known without asking a shard.
+pub(crate) fn add_broker(sheet: &mut Registry, is_ready: bool, plane: Option<&DataPlane>) {
+    let version = labels([("version", &env!("CARGO_PKG_VERSION"))]);
+    sheet.gauges("build_info", "Always 1; the label gives the version", [(version, 1_u64)]);
+    sheet.gauge("ready", "1 while it serves, and has caught up", is_ready);
+    let group_bytes = plane.map_or(0, |plane| plane.resources().group_memory.used_bytes());
+    sheet.gauge("group_coordinator_bytes", "Memory held by consumer groups and offsets", group_bytes);
+}
+
 /// Gathers what only the shards and the disks know.
 pub(crate) struct Gatherer {
     /// Scrapes take turns, as each may hold much memory.

@@ -17,9 +17,10 @@ use shardlog_shards::fs::space;
 use shardlog_wire::ErrorCode;
 use tokio::sync::Notify;
 
-use super::{DataPlane, locked};
+use super::DataPlane;
 use crate::config::Config;
 use crate::data_dir::STORE_FILE;
+use crate::locked;
 
 /// An empty file with space allocated beyond its end. Removing it makes room for checkpoints and the metadata store.
 const RESERVE_FILE: &str = "shardlog.reserve";

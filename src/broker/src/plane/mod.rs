@@ -49,6 +49,7 @@ pub(crate) use view::{MAX_NAME_BYTES, Route, View, significant};
 
 use crate::config::Config;
 use crate::connection::{self, Session};
+use crate::locked;
 use crate::shard::Shard;
 
 #[derive(Debug, thiserror::Error)]
@@ -91,10 +92,6 @@ pub struct DataPlane {
     balancing: Arc<tokio::sync::Mutex<()>>,
     moving: tokio::sync::Mutex<()>,
     saving: tokio::sync::Mutex<()>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("a panic stops the process")
 }
 
 fn chosen_cpus(config: &Config) -> Result<Vec<usize>, PlaneError> {
@@ -279,11 +276,6 @@ impl DataPlane {
         resources.connections_on[shard.index()].fetch_add(1, Ordering::Relaxed);
         let session = Session::new(peer, listener, pass, resources);
         self.shards.post(shard, move |shard| connection::serve(shard, stream, session));
-    }
-
-    /// What counts against `group.coordinator.max.bytes`.
-    pub fn group_memory_bytes(&self) -> usize {
-        self.resources.group_memory.used_bytes()
     }
 
     pub(crate) fn resources(&self) -> &Resources {

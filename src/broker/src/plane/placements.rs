@@ -2,14 +2,15 @@
 //! [`Placement::dealt_to`] puts them. No log depends on the file, so losing it loses only this.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use shardlog_cluster::{PartitionId, Topic};
 use shardlog_shards::{Placement, ShardId};
 use shardlog_wire::TopicId;
+
+use crate::durable;
 
 const FILE: &str = "shardlog.placement";
 const VERSION: u32 = 1;
@@ -100,7 +101,7 @@ impl Placements {
     pub fn save(&mut self) -> Option<impl FnOnce() -> io::Result<()> + use<>> {
         std::mem::take(&mut self.is_unsaved).then(|| {
             let (path, json) = (self.path.clone(), serde_json::to_vec(&self.contents));
-            move || write(&path, &json?)
+            move || durable::replace(&path, &json?)
         })
     }
 
@@ -116,13 +117,4 @@ fn read(path: &Path) -> io::Result<Contents> {
         VERSION => Ok(contents),
         other => Err(io::Error::other(format!("it has version {other}, and this shardlog reads {VERSION}"))),
     }
-}
-
-fn write(path: &Path, json: &[u8]) -> io::Result<()> {
-    let temporary = path.with_added_extension("tmp");
-    let mut file = File::create(&temporary)?;
-    file.write_all(json)?;
-    file.sync_data()?;
-    fs::rename(temporary, path)?;
-    File::open(path.parent().expect("it is in a data directory"))?.sync_all()
 }

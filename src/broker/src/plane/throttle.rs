@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::locked;
+
 /// A pause is cut to this, as the rate may be raised meanwhile.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -20,7 +22,7 @@ struct Bucket {
 
 impl Throttle {
     fn with<T>(&self, work: impl FnOnce(&mut Option<Bucket>) -> T) -> T {
-        work(&mut self.0.lock().expect("a panic stops the process"))
+        work(&mut locked(&self.0))
     }
 
     pub fn set_rate(&self, bytes_per_second: Option<u64>, now: Instant) {

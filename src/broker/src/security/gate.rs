@@ -2,12 +2,13 @@
 
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use shardlog_shards::{Budget, Permit};
 
 use crate::config::Config;
+use crate::locked;
 
 /// The steps of logins that one address may have with the threads that compute them.
 const LOGIN_TURNS: usize = 4;
@@ -43,14 +44,10 @@ impl Gate {
         Self { counts: Arc::default(), descriptors, total }
     }
 
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().expect("a panic stops the process")
-    }
-
     /// The error names the limit that has been reached. `config` is that in force.
     pub fn admit(&self, config: &Config, listener: usize, address: IpAddr) -> Result<Pass, &'static str> {
         const OPEN_FILES: &str = "the limit on open files";
-        let (address, mut counts) = (address.to_canonical(), self.counts());
+        let (address, mut counts) = (address.to_canonical(), locked(&self.counts));
         // Clients must not be able to keep the other brokers out.
         if !config.is_kept_for_brokers(listener) {
             let of_clients = counts.by_listener.iter().filter(|(it, _)| !config.is_kept_for_brokers(**it));
@@ -81,7 +78,7 @@ impl Gate {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let mut counts = self.gate.counts();
+        let mut counts = locked(&self.gate.counts);
         counts.by_listener.entry(self.listener).and_modify(|count| *count -= 1);
         if let Entry::Occupied(mut entry) = counts.by_address.entry(self.address) {
             entry.get_mut().0 -= 1;

@@ -7,5 +7,5 @@ mod rights;
 
 pub(crate) use gate::{Gate, Pass};
 pub(crate) use quotas::{Allowance, Buckets};
-pub(crate) use renewal::keep_renewing;
+pub(crate) use renewal::{keep_renewing, keep_renewing_https};
 pub(crate) use rights::{Identity, On, Rights};

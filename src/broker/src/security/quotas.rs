@@ -15,6 +15,7 @@ use shardlog_cluster::access::{Measure, Quota, Rate};
 use shardlog_shards::task;
 
 use super::Identity;
+use crate::locked;
 use crate::plane::View;
 use crate::shard::Shard;
 
@@ -55,7 +56,7 @@ impl Buckets {
         let (rate, entity) = (*quota.rates.get(&measure)?, &quota.entity);
         let sharers = (entity.user.as_ref().map(|_| user), entity.client.as_ref().map(|_| client));
         let key = self.hasher.hash_one((measure, sharers, rate.to_bits()));
-        let (buckets, sweep_at) = &mut *self.by_hash.lock().expect("a panic stops the process");
+        let (buckets, sweep_at) = &mut *locked(&self.by_hash);
         if buckets.len() >= *sweep_at {
             let rested = self.nanos(Instant::now()) - self.window.as_nanos() as u64;
             let forgives = buckets.len() >= MAX_UNUSED_BUCKETS;

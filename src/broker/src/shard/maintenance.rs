@@ -69,12 +69,18 @@ impl Shard {
     pub(super) async fn quiesce(self: &Rc<Self>, id: PartitionId) -> Result<Permit, ErrorCode> {
         self.with_replica(id, |replica| replica.closing = true)?;
         let turn = self.maintenance_turn(id).await?;
-        while self.with_replica(id, |replica| replica.writing != Writing::Idle || replica.syncing)? {
-            task::sleep(MOMENT).await;
-        }
+        self.await_writes(id).await?;
         // No sync may start from here on.
         self.with_replica(id, |replica| replica.syncing = true)?;
         Ok(turn)
+    }
+
+    /// Returns once no write or sync of a log is under way.
+    pub(super) async fn await_writes(&self, id: PartitionId) -> Result<(), ErrorCode> {
+        while self.with_replica(id, |replica| replica.writing != Writing::Idle || replica.syncing)? {
+            task::sleep(MOMENT).await;
+        }
+        Ok(())
     }
 
     pub async fn stop(self: Rc<Self>) -> Result<(), Error> {

@@ -12,12 +12,13 @@ use shardlog_shards::{Signal, task};
 use shardlog_wire::Offset;
 
 use super::{Replica, Shard};
+use crate::backoff::Backoff;
 
 /// How often leaders look for followers that lag.
 const TICK: Duration = Duration::from_millis(500);
 /// The same, where a lag in records counts.
 const QUICK_TICK: Duration = Duration::from_millis(100);
-const REPEAT_AFTER: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+const REPEAT_AFTER: Backoff = Backoff::from_millis(100, 1000);
 /// Gathers the proposals of one fetch's partitions, and of a busy cluster's, into fewer writes to the store.
 const GATHER: Duration = Duration::from_millis(5);
 
@@ -72,7 +73,7 @@ impl Shard {
                 }
             };
             task::sleep(GATHER).await;
-            let next = pause.filter(|_| !is_news).map_or(REPEAT_AFTER.0, |last| REPEAT_AFTER.1.min(last * 2));
+            let next = REPEAT_AFTER.after(pause.filter(|_| !is_news));
             pause = self.report().then_some(next);
         }
     }

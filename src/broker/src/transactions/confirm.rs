@@ -11,15 +11,17 @@ use shardlog_wire::ErrorCode;
 use shardlog_wire::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
-use shardlog_wire::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, TopicName};
+use shardlog_wire::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::courier::{self, Couriers, Errand, Lanes};
+use crate::api::topic_name;
+use crate::backoff::Backoff;
 use crate::coordinators;
 use crate::shard::Shard;
 
 /// How long a question is repeated while its coordinator is changing or busy. Its batches hold memory meanwhile.
 const PATIENCE: Duration = Duration::from_secs(1);
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
+const PAUSES: Backoff = Backoff::from_millis(2, 100);
 
 /// How a partition comes to be in a transaction, which goes by the request's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +58,7 @@ pub(crate) async fn confirm(
 ) -> Result<(), ErrorCode> {
     let only_verify = claim.joining != Joining::ByWriting;
     let question = Confirmation { id: claim.id.clone(), producer, partition, only_verify };
-    let (began, mut pause) = (Instant::now(), PAUSES.0);
+    let (began, mut pause) = (Instant::now(), None);
     loop {
         match ask(shard, question.clone()).await {
             Err(ErrorCode::ProducerFenced) => return Err(ErrorCode::InvalidProducerEpoch),
@@ -69,8 +71,7 @@ pub(crate) async fn confirm(
         if began.elapsed() > PATIENCE {
             return Err(ErrorCode::CoordinatorNotAvailable);
         }
-        task::sleep(pause).await;
-        pause = PAUSES.1.min(pause * 2);
+        task::sleep(PAUSES.advance(&mut pause)).await;
     }
 }
 
@@ -101,7 +102,7 @@ impl Errand for Confirmation {
     fn request(errands: &[Self]) -> Self::Request {
         let transactions =
             errands.iter().map(|Self { id, producer, partition: (topic, index), only_verify }| {
-                let topic = AddPartitionsToTxnTopic::default().with_name(TopicName(topic.to_string().into()));
+                let topic = AddPartitionsToTxnTopic::default().with_name(topic_name(topic));
                 AddPartitionsToTxnTransaction::default()
                     .with_transactional_id(shardlog_wire::StrBytes::from(id.to_string()).into())
                     .with_producer_id(producer.id.0.into())

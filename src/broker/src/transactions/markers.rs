@@ -11,10 +11,12 @@ use shardlog_coordinator::{Name, Request};
 use shardlog_shards::task;
 use shardlog_wire::batch::Marker;
 use shardlog_wire::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
-use shardlog_wire::messages::{TopicName, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use shardlog_wire::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch};
 
 use super::courier::{self, Couriers, Errand, Lanes};
+use crate::api::topic_name;
+use crate::backoff::Backoff;
 use crate::coordinators;
 use crate::groups::Groups;
 use crate::shard::Shard;
@@ -22,7 +24,7 @@ use crate::shard::Shard;
 /// shardlog's own tagged field of a marker in WriteTxnMarkers v1. It is there if the marker has a new epoch.
 pub(crate) const NEW_EPOCH_TAG: i32 = 10_000;
 const MARKERS_AT_ONCE: usize = 512;
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(200));
+const PAUSES: Backoff = Backoff::from_millis(2, 200);
 /// A failover is over well within this, and is not worth a warning.
 const QUIET_FAILURE: Duration = Duration::from_secs(10);
 
@@ -53,7 +55,7 @@ pub(crate) async fn write_markers(
 }
 
 async fn insist(shard: &Rc<Shard>, (own, epoch): (PartitionId, LeaderEpoch), marking: Marking) -> bool {
-    let (mut pause, mut since) = (PAUSES.0, Instant::now());
+    let (mut pause, mut since) = (None, Instant::now());
     let me = Some(shard.resources.config.node_id);
     while shard.view().image.partition(own).is_some_and(|it| (it.leader, it.leader_epoch) == (me, epoch)) {
         let (topic, index) = (&marking.topic, marking.index);
@@ -76,8 +78,7 @@ async fn insist(shard: &Rc<Shard>, (own, epoch): (PartitionId, LeaderEpoch), mar
             }
             Err(_) => {}
         }
-        task::sleep(pause).await;
-        pause = PAUSES.1.min(pause * 2);
+        task::sleep(PAUSES.advance(&mut pause)).await;
     }
     false
 }
@@ -126,7 +127,7 @@ impl Errand for Marking {
 
     fn request(errands: &[Self]) -> Self::Request {
         let markers = errands.iter().map(|Self { marker, has_new_epoch, topic, index }| {
-            let topic = WritableTxnMarkerTopic::default().with_name(TopicName(topic.to_string().into()));
+            let topic = WritableTxnMarkerTopic::default().with_name(topic_name(topic));
             WritableTxnMarker::default()
                 .with_producer_id(marker.producer.0.into())
                 .with_producer_epoch(marker.epoch)

@@ -10,11 +10,10 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use shardlog_client::{Admin, ClientConfig};
 use shardlog_cluster::{Image, PartitionId};
-use shardlog_wire::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use shardlog_wire::messages::{ListOffsetsRequest, TopicName};
-use shardlog_wire::{BrokerId, ErrorCode, Request, TopicId};
+use shardlog_wire::{BrokerId, ErrorCode, Request};
 
 use super::Console;
+use crate::api::list_offsets;
 use crate::config::Address;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -38,10 +37,6 @@ impl Problems {
 
 pub(super) fn check(broker: BrokerId, code: i16) -> Result<(), String> {
     ErrorCode::try_from_code(code).map_or(Ok(()), |code| Err(format!("broker {broker} answers {code}")))
-}
-
-pub(super) fn wire_name(name: &str) -> TopicName {
-    TopicName(name.to_owned().into())
 }
 
 impl Console {
@@ -117,21 +112,14 @@ impl Console {
         timestamp: i64,
         problems: &mut Problems,
     ) -> HashMap<PartitionId, i64> {
-        let mut led = BTreeMap::<BrokerId, BTreeMap<TopicId, BTreeSet<i32>>>::new();
+        let mut led = BTreeMap::<BrokerId, BTreeSet<PartitionId>>::new();
         for id in partitions {
             if let Some(leader) = image.partition(id).and_then(|it| it.leader) {
-                led.entry(leader).or_default().entry(id.topic).or_default().insert(id.index);
+                led.entry(leader).or_default().insert(id);
             }
         }
-        let partition =
-            |index| ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp);
-        let asked = led.into_iter().map(|(leader, topics)| {
-            let topics = topics.into_iter().filter_map(|(id, indexes)| {
-                let topic = ListOffsetsTopic::default().with_name(wire_name(&image.topic_by_id(id)?.name));
-                Some(topic.with_partitions(indexes.into_iter().map(partition).collect()))
-            });
-            let request =
-                ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
+        let asked = led.into_iter().map(|(leader, ids)| {
+            let request = list_offsets::request(image, &Vec::from_iter(ids), timestamp);
             async move { (leader, self.ask(image, leader, &request, 7).await) }
         });
         let mut found = HashMap::default();

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,7 +19,7 @@ use shardlog_wire::{BrokerId, ErrorCode};
 
 use super::brokers::{LATEST, Problems, check, refresh_interval};
 use super::paging::{Paging, matcher};
-use super::{Answer, Console, Params, Refusal, unavailable};
+use super::{Answer, Console, Params, Refusal, not_found, unavailable};
 
 const GROUPS_AT_ONCE: usize = 8;
 /// Once a page's groups have so many commits and members between them, the rest are only named.
@@ -112,7 +111,7 @@ fn topic_count(positions: &[Position]) -> usize {
 }
 
 fn no_group(id: &str) -> Refusal {
-    Refusal(StatusCode::NOT_FOUND, format!("there is no group {id:?}"))
+    not_found(format!("there is no group {id:?}"))
 }
 
 /// Without the offsets topic there are no groups, and asking for a coordinator would create it.

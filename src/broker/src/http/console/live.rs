@@ -7,8 +7,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Answer, Console, Params, Refusal};
-use crate::http::shards::plane;
+use super::{Answer, Console, Params, plane};
 use crate::plane::{Moment, Overview};
 
 #[derive(Deserialize)]
@@ -23,10 +22,7 @@ pub(super) struct Traffic {
     samples: Vec<Moment>,
 }
 
-pub(super) async fn traffic(
-    State(console): State<Arc<Console>>,
-    since: Params<Since>,
-) -> Result<Json<Traffic>, Refusal> {
+pub(super) async fn traffic(State(console): State<Arc<Console>>, since: Params<Since>) -> Answer<Traffic> {
     Ok(Json(Traffic { samples: plane(&console.monitor)?.moments_after(since?.after_ms) }))
 }
 

@@ -19,21 +19,19 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{future, io, thread};
 
+use axum::Router;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, Request, State};
-use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
-use axum::{Json, Router};
-use serde_json::Value;
 use shardlog_client::Admin;
 use shardlog_cluster::{Image, Topic};
 use shardlog_shards::host::Urgency;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Mutex, OnceCell, Semaphore};
 
-use super::Refusal;
+use super::refusal::{Answer, Refusal, bad_request, not_found, plane, unavailable};
 use crate::config::Config;
 use crate::monitor::Monitor;
 
@@ -41,7 +39,6 @@ use crate::monitor::Monitor;
 const REQUESTS_AT_ONCE: usize = 8;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Answer = Result<Json<Value>, Refusal>;
 type Params<T> = Result<Query<T>, QueryRejection>;
 type TopicName = Result<Path<String>, PathRejection>;
 
@@ -115,25 +112,11 @@ fn start_thread() -> io::Result<Handle> {
 
 impl Console {
     fn image(&self) -> Result<Arc<Image>, Refusal> {
-        super::shards::plane(&self.monitor).map(|_| self.monitor.image())
+        plane(&self.monitor).map(|_| self.monitor.image())
     }
 }
 
 fn find_topic(image: &Image, name: TopicName) -> Result<&Arc<Topic>, Refusal> {
-    let Path(name) = name.map_err(|rejection| Refusal(rejection.status(), rejection.body_text()))?;
-    image.topic(&name).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no topic {name:?}")))
-}
-
-fn unavailable(why: impl ToString) -> Refusal {
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, why.to_string())
-}
-
-fn bad_request(why: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, why.to_string())
-}
-
-impl From<QueryRejection> for Refusal {
-    fn from(rejection: QueryRejection) -> Self {
-        Self(rejection.status(), rejection.body_text())
-    }
+    let Path(name) = name?;
+    image.topic(&name).ok_or_else(|| not_found(format!("there is no topic {name:?}")))
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
@@ -14,9 +13,10 @@ use shardlog_wire::messages::FetchRequest;
 use shardlog_wire::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::batches::Excerpt;
-use super::brokers::{EARLIEST, LATEST, Problems, check, wire_name};
+use super::brokers::{EARLIEST, LATEST, Problems, check};
 use super::paging::at_most;
-use super::{Answer, Console, Params, Refusal, TopicName, bad_request, find_topic, unavailable};
+use super::{Answer, Console, Params, Refusal, TopicName, bad_request, find_topic, not_found, unavailable};
+use crate::api::topic_name;
 
 /// A broker sends the first batch whole, however large it is.
 const FETCH_BYTES: i32 = 256 << 10;
@@ -50,7 +50,7 @@ pub(super) async fn read(
             id.index,
             topic.partitions.len() - 1
         );
-        return Err(Refusal(StatusCode::NOT_FOUND, why));
+        return Err(not_found(why));
     };
     let offline = || unavailable(format!("{name}-{} is offline: it has no leader", id.index));
     let leader = partition.leader.ok_or_else(offline)?;
@@ -111,7 +111,7 @@ async fn fetch(
         .with_partition(index)
         .with_fetch_offset(offset)
         .with_partition_max_bytes(FETCH_BYTES);
-    let topic = FetchTopic::default().with_topic(wire_name(topic)).with_partitions(vec![partition]);
+    let topic = FetchTopic::default().with_topic(topic_name(topic)).with_partitions(vec![partition]);
     let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![topic]);
     let response = console.ask(image, leader, &request, 12).await?;
     check(leader, response.error_code)?;

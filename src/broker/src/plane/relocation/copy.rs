@@ -8,6 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use crate::durable;
+
 /// Files' times are coarse: only one that has been unchanged for this long will show its next change.
 pub(super) const SETTLING: Duration = Duration::from_millis(100);
 /// Each step is synced, so that the copy's dirty pages never slow a shard's writes.
@@ -63,6 +65,6 @@ impl Copy {
             self.copied.insert(name, is_settled.then_some(version));
         }
         gone.keys().try_for_each(|name| fs::remove_file(self.to.join(name)))?;
-        File::open(&self.to)?.sync_all()
+        durable::sync_dir(&self.to)
     }
 }

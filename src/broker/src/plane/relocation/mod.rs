@@ -23,7 +23,8 @@ use shardlog_log::Directory;
 use shardlog_shards::ShardId;
 use tokio::sync::Notify;
 
-use super::{Condition, DataPlane, MoveError, locked};
+use super::{Condition, DataPlane, MoveError};
+use crate::{durable, locked};
 
 const FUTURE: &str = "shardlog.future";
 const MOVED: &str = "shardlog.moved";
@@ -69,7 +70,7 @@ pub(crate) fn settle(data_dirs: &[PathBuf]) -> io::Result<()> {
         for entry in fs::read_dir(data_dir.join(MOVED)).into_iter().flatten() {
             let name = entry?.file_name();
             if !data_dirs.iter().any(|dir| dir.join(&name).exists()) {
-                rename(&data_dir.join(MOVED).join(&name), &data_dir.join(name))?;
+                durable::rename(&data_dir.join(MOVED).join(&name), &data_dir.join(name))?;
             }
         }
         discard(data_dir)?;
@@ -80,19 +81,9 @@ pub(crate) fn settle(data_dirs: &[PathBuf]) -> io::Result<()> {
 fn discard(data_dir: &Path) -> io::Result<()> {
     for path in [MOVED, FUTURE].map(|name| data_dir.join(name)).iter().filter(|path| path.exists()) {
         fs::remove_dir_all(path)?;
-        fs::File::open(data_dir)?.sync_all()?;
+        durable::sync_dir(data_dir)?;
     }
     Ok(())
-}
-
-/// Durably.
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    fs::rename(from, to)?;
-    sync_parent(to)
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    fs::File::open(path.with_file_name("."))?.sync_all()
 }
 
 impl DataPlane {
@@ -190,15 +181,15 @@ impl DataPlane {
             }
             let moved = successor.data_dir().join(MOVED);
             fs::create_dir_all(&moved)?;
-            sync_parent(&moved)?;
+            durable::sync_dir(successor.data_dir())?;
             let moved = moved.join(future.file_name().unwrap_or_default());
-            rename(&future, &moved)?;
+            durable::rename(&future, &moved)?;
             // Readers are told from here on that the original is gone, so there is no way back.
             let decided = original
                 .mark_deleted()
                 .and_then(|trash| storage.sync_dir(original.data_dir()).map(|()| trash));
             let trash = decided.unwrap_or_else(|error| crate::shard::fatal(&error));
-            if let Err(cause) = rename(&moved, successor.path()) {
+            if let Err(cause) = durable::rename(&moved, successor.path()) {
                 crate::shard::fatal(&shardlog_log::Error::Io { action: "rename", path: moved, cause });
             }
             Ok((successor, trash))

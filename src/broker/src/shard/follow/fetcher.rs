@@ -19,11 +19,11 @@ use shardlog_wire::messages::{FetchRequest, FetchResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::{Answer, Lane, Position, Readiness};
+use crate::backoff::Backoff;
 use crate::shard::peer::{Broken, Peer};
 use crate::shard::{Replica, Shard};
 
-/// The first and the longest pause before connecting again.
-const RECONNECT_PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
+const RECONNECT_PAUSES: Backoff = Backoff::from_millis(5, 250);
 /// A leader that is dead is replaced well within this, and is not worth a warning.
 const QUIET_FAILURE: Duration = Duration::from_secs(5);
 /// How long a fetch is held back for partitions that are being synced or rolled, before it leaves without them.
@@ -92,19 +92,18 @@ impl Fetcher {
     }
 
     async fn keep_fetching(&self) {
-        let (mut pause, mut failing_since) = (RECONNECT_PAUSES.0, None);
+        let (mut pause, mut failing_since) = (None, None);
         loop {
             let mut has_worked = false;
             let Err(why) = self.converse(&mut has_worked).await;
             if has_worked {
-                (pause, failing_since) = (RECONNECT_PAUSES.0, None);
+                (pause, failing_since) = (None, None);
             }
             if failing_since.get_or_insert_with(Instant::now).elapsed() > QUIET_FAILURE {
                 failing_since = None;
                 tracing::warn!("cannot replicate from broker {}: {why}", self.lane.leader);
             }
-            task::until(Instant::now() + pause, self.changed.wait()).await;
-            pause = RECONNECT_PAUSES.1.min(pause * 2);
+            task::until(Instant::now() + RECONNECT_PAUSES.advance(&mut pause), self.changed.wait()).await;
         }
     }
 

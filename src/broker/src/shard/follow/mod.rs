@@ -18,14 +18,14 @@ use shardlog_log::{Error, Mismatch};
 use shardlog_shards::task;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, now_ms};
 
-use super::write::Writing;
 use super::{Replica, Shard};
+use crate::backoff::Backoff;
 use crate::plane::Condition;
 
 /// After a fault that a change of leaders does not explain.
 const FAULT_PAUSE: Duration = Duration::from_secs(1);
-/// The first and the longest pause while this broker and the leader disagree about the metadata.
-const SKEW_PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(128));
+/// While this broker and the leader disagree about the metadata.
+const SKEW_PAUSES: Backoff = Backoff::from_millis(2, 128);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Lane {
@@ -179,7 +179,7 @@ impl Shard {
                 | ErrorCode::UnknownTopicId
                 | ErrorCode::UnknownTopicOrPartition,
             ) => {
-                let pause = following.paused.map_or(SKEW_PAUSES.0, |(_, last)| SKEW_PAUSES.1.min(last * 2));
+                let pause = SKEW_PAUSES.after(following.paused.map(|(_, last)| last));
                 return following.paused = Some((Instant::now() + pause, pause));
             }
             Err(code) => return self.pause_for(replica, format_args!("its leader answers {code:?}")),
@@ -247,9 +247,7 @@ impl Shard {
         then: Bytes,
     ) -> Result<(), ErrorCode> {
         let _turn = self.maintenance_turn(id).await?;
-        while self.with_replica(id, |replica| replica.writing != Writing::Idle || replica.syncing)? {
-            task::sleep(Duration::from_millis(1)).await;
-        }
+        self.await_writes(id).await?;
         let plan = |replica: &mut Replica| {
             // A broker that registers again follows afresh in the same epoch, and may have fetched on since.
             let is_wanted = replica.following.as_ref().is_some_and(|following| following.is_repairing);
@@ -302,10 +300,10 @@ impl Shard {
             let start = replica.following.as_ref()?.start.min(replica.high_watermark());
             (start > replica.log.start()).then_some(start)
         }
-        let (is_due, shard, id) = (due(replica).is_some(), self, replica.id);
+        let (is_due, id) = (due(replica).is_some(), replica.id);
         if let Some(following) = replica.following.as_mut().filter(|it| is_due && !it.is_trimming) {
             following.is_trimming = true;
-            let shard = shard.clone();
+            let shard = self.clone();
             task::spawn(async move {
                 // A failure has been logged, and the leader's next word of this partition tries again.
                 while shard.trim(id, |replica| due(replica).ok_or(ErrorCode::OffsetOutOfRange)).await.is_ok()
