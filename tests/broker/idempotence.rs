@@ -1,6 +1,8 @@
 //! An idempotent producer's retries are stored once, also across restarts.
 
-use shardlog_harness::ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber};
+use shardlog_harness::ResponseError::{
+    InvalidProducerEpoch, OutOfOrderSequenceNumber, UnknownTopicOrPartition,
+};
 use shardlog_harness::{Batch, Broker, Connection, ResponseError, Topic, error, request};
 
 struct Producer {
@@ -57,6 +59,22 @@ fn a_gap_or_an_overlap_is_refused() {
     assert_eq!(producer.send(0, 3), Err(OutOfOrderSequenceNumber));
     assert_eq!(producer.send(0, 1), Err(OutOfOrderSequenceNumber));
     assert_eq!(producer.send(0, 2), Ok(2));
+}
+
+#[test]
+fn a_batch_does_not_overtake_one_that_came_before_its_partition() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    let (id, early) = (connection.producer_id(), Topic { name: "events".into(), id: Default::default() });
+    let mut send = |sequence| {
+        let batch = Batch::of(["a"]).idempotent(id, 0, sequence).encode();
+        let reply = connection.call_at(9, &request::produce(&early, [(0, batch)]));
+        error(reply.responses[0].partition_responses[0].error_code)
+    };
+    assert_eq!(send(0), Some(UnknownTopicOrPartition));
+    let topic = broker.connect().create_topic("events", 1, &[]);
+    broker.connect().append(&topic, 0, &Batch::of(["another's"]));
+    assert_eq!([1, 0, 1].map(send), [Some(UnknownTopicOrPartition), None, None]);
 }
 
 #[test]

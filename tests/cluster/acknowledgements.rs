@@ -73,6 +73,32 @@ fn below_the_minimum_isr_nothing_is_acknowledged_or_shown() {
 }
 
 #[test]
+fn the_batches_behind_a_refused_one_get_its_error_until_it_comes_again() {
+    let mut cluster = Cluster::start();
+    let topic = cluster.create_assigned("events", &[&[2, 3]], &[("min.insync.replicas", "2")]);
+    let mut leader = cluster[2].connect();
+    let (known, new) = (leader.producer_id(), leader.producer_id());
+    let mut send = |id, sequence: i32| {
+        let batch = Batch::of([sequence.to_string()]).idempotent(id, 0, sequence);
+        outcome(leader.call(&request::produce(&topic, [(0, batch.encode())])))
+    };
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    assert_eq!(send(known, 0), Ok(1));
+    cluster[3].stop();
+    let plain = || outcome(cluster[2].connect().call(&produce(&topic, "b")));
+    wait_for_eq("a refusal", plain, Err(NotEnoughReplicas));
+    assert_eq!([send(known, 1), send(new, 0)], [Err(NotEnoughReplicas); 2]);
+
+    cluster.heal();
+    let end = cluster.append(&topic, 0, &Batch::of(["d"])) + 1;
+    assert_eq!([send(known, 2), send(new, 1), send(new, 2)], [Err(NotEnoughReplicas); 3]);
+    assert_eq!(
+        [send(known, 1), send(known, 2), send(new, 0), send(new, 1)],
+        [0, 1, 2, 3].map(|it| Ok(end + it))
+    );
+}
+
+#[test]
 fn lowering_the_minimum_isr_lets_a_lone_leader_go_on() {
     let mut cluster = Cluster::start();
     let topic = cluster.create_assigned("events", &[&[2, 3]], &[("min.insync.replicas", "2")]);

@@ -4,13 +4,15 @@
 //! outcomes, and the queues here remember what else the replies need. Once warm, none allocates.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
 use shardlog_cluster::PartitionId;
 use shardlog_cluster::access::{Measure, Operation};
-use shardlog_shards::Affinity;
+use shardlog_shards::{Affinity, ShardId};
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::produce::{
     FIRST_THAT_ADDS_PARTITIONS, FIRST_WITH_ABORTABLE, FIRST_WITH_TOPIC_IDS, FIRST_WITH_ZSTD, ProduceRequest,
@@ -23,7 +25,7 @@ use super::Closed;
 use crate::api::Context;
 use crate::plane::View;
 use crate::security::On;
-use crate::shard::{Acks, Link, LocalRoute, Sender, weight};
+use crate::shard::{Acks, Link, LocalRoute, Refusals, Sender, weight};
 use crate::transactions::{Claim, Joining};
 
 const MAX_REQUESTS: usize = 256;
@@ -46,6 +48,25 @@ struct Target {
 }
 
 impl Target {
+    #[inline]
+    fn locate(
+        &self,
+        index: i32,
+        records: &[u8],
+        refusals: &mut Refusals<u64>,
+    ) -> Result<(PartitionId, ShardId), ErrorCode> {
+        let place = self.route.as_ref().map_err(|&code| code).and_then(|route| route.locate(index));
+        let key = || FixedState::default().hash_one((&self.label, index));
+        match place {
+            Ok(_) if !refusals.is_empty() => return refusals.ahead_of(key(), records).map_or(place, Err),
+            Err(code @ (ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId)) => {
+                refusals.note(key(), records, code)
+            }
+            _ => {}
+        }
+        place
+    }
+
     #[cold]
     fn with_leader(&self, cx: &Context, index: i32, refusal: Refusal) -> Refusal {
         let route = self.route.as_ref().ok().filter(|_| refusal.code() == ErrorCode::NotLeaderOrFollower);
@@ -64,6 +85,8 @@ pub(super) struct Pipeline {
     /// A producer mostly names the same topic as last time. With the view's serial number then.
     last: Option<(Rc<Target>, u64)>,
     decoded: ProduceRequest,
+    /// For partitions that this broker had yet to learn of, by a hash of their labels and indexes.
+    refusals: Refusals<u64>,
 }
 
 impl Pipeline {
@@ -114,9 +137,9 @@ impl Pipeline {
             );
             for partition in &request.partitions[topic.partitions.clone()] {
                 self.indexes.push_back(partition.index);
-                let place = may_transact
-                    .and(target.route.as_ref().map_err(|&code| code))
-                    .and_then(|route| route.locate(partition.index));
+                let records = &message[partition.records.clone()];
+                let place =
+                    may_transact.and_then(|()| target.locate(partition.index, records, &mut self.refusals));
                 match place {
                     Ok(_) | Err(ErrorCode::InvalidTopicException) if !(-1..=1).contains(&request.acks) => {
                         link.push(Err(Refusal::Code(ErrorCode::InvalidRequiredAcks)))
@@ -124,13 +147,7 @@ impl Pipeline {
                     Ok(place) => {
                         affinity.record(place.0, place.1, partition.records.len());
                         crossed |= place.1 != shard.id();
-                        shard.submit(
-                            link,
-                            place,
-                            buffer.slice_ref(&message[partition.records.clone()]),
-                            (sender, claim.clone()),
-                            now_ms,
-                        );
+                        shard.submit(link, place, buffer.slice_ref(records), (sender, claim.clone()), now_ms);
                     }
                     Err(code) => link.push(Err(Refusal::Code(code))),
                 }

@@ -258,6 +258,7 @@ impl Shard {
     #[inline]
     pub(super) fn append_to(self: &Rc<Self>, replica: &mut Replica, mut append: Append, now_ms: i64) {
         if let Err(code) = replica.role.leader() {
+            replica.refusals.note((), &append.records, code);
             return self.complete(append.ticket, Err(Refusal::Code(code)));
         }
         if append.claim.is_some() {
@@ -371,14 +372,18 @@ impl Shard {
         checked: Result<Accepted, Box<Rejection>>,
         now_ms: i64,
     ) {
-        let appended = self.admit(replica, append).map_err(Refusal::Code).and_then(|epoch| {
+        let admitted = self.admit(replica, append);
+        if let Err(code) = admitted {
+            replica.refusals.note((), &append.records, code);
+        }
+        let appended = admitted.map_err(Refusal::Code).and_then(|epoch| {
             let batch = checked.map_err(Refusal::Explained)?;
             let appended = match append.sender {
                 Sender::Coordinator => replica.log.append_unchecked(batch, epoch, now_ms),
                 _ if batch.header.is_transactional() && append.claim.is_none() => {
                     Err(ErrorCode::TransactionalIdAuthorizationFailed)
                 }
-                _ => replica.log.append(batch, epoch, now_ms),
+                _ => replica.append_in_order((batch, &append.records), epoch, now_ms),
             };
             appended.map_err(Refusal::Code)
         });

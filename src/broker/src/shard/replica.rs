@@ -12,6 +12,7 @@ use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
 
 use super::Append;
+use super::Refusals;
 use super::acks::Waiters;
 use super::damage::Soundness;
 use super::follow::Following;
@@ -36,6 +37,7 @@ pub(crate) struct Replica {
     pub(super) held: VecDeque<Append>,
     /// Which transactions may write, and the batches that wait to hear.
     pub(super) admissions: Admissions<Append>,
+    pub(super) refusals: Refusals<()>,
     pub(super) waiters: Waiters,
     /// The shard's keys for the fetches that wait for this partition.
     pub(super) watchers: Vec<usize>,
@@ -77,6 +79,7 @@ impl Replica {
             durable: written.offset,
             held: VecDeque::new(),
             admissions: Admissions::new(fastrand::u64(..)),
+            refusals: Refusals::default(),
             waiters: Waiters::default(),
             watchers: Vec::new(),
             usage: Usage::default(),
