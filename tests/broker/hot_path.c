@@ -1,5 +1,5 @@
 // Preloaded into a broker by hot_path.rs. Counts calls of glibc's allocator, and the bytes asked
-// for, in the file that ALLOCATION_COUNTS names: two 64-bit numbers that the test reads as it runs.
+// for, in the file `counts`: two 64-bit numbers that the test reads as it runs.
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -16,8 +16,7 @@ void *__libc_memalign(size_t alignment, size_t size);
 static _Atomic uint64_t *counts;
 
 __attribute__((constructor)) static void open_counts(void) {
-    const char *path = getenv("ALLOCATION_COUNTS");
-    int file = path ? open(path, O_RDWR) : -1;
+    int file = open("counts", O_RDWR);
     if (file < 0) abort();
     counts = mmap(NULL, 2 * sizeof *counts, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (counts == MAP_FAILED) abort();

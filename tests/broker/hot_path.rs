@@ -6,7 +6,6 @@
 //! counts therefore include one waking and one going to sleep for each burst.
 
 use std::net::TcpStream;
-use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{fs, thread};
@@ -14,7 +13,7 @@ use std::{fs, thread};
 use nix::sys::ptrace;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use shardlog_harness::{Batch, Broker, Connection, Process, Topic, request, run, wait_until};
+use shardlog_harness::{Batch, Broker, Connection, Process, Topic, request, wait_until};
 
 const PARTITIONS: i32 = 4;
 const WINDOWS: usize = 8;
@@ -45,18 +44,8 @@ impl Counted {
     fn start_in(io_mode: &str, shards: usize) -> Counted {
         let mut broker = Broker::stopped();
         broker.set("shard.count", shards).set("log.io.mode", io_mode);
-        let [source, library, counts] = ["count.c", "count.so", "counts"].map(|name| broker.dir().join(name));
-        fs::write(&source, include_str!("hot_path.c")).unwrap();
-        fs::write(&counts, [0; 16]).unwrap();
-        // Rust links with this compiler, so it is there.
-        let flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"];
-        run(Command::new("cc").args(flags).args([&library, &source]), "").success();
-
-        // Relative, since the loader would split a path at a space.
-        let mut command = Command::new("env");
-        let serve = broker.command();
-        command.current_dir(broker.dir()).args(["LD_PRELOAD=./count.so", "ALLOCATION_COUNTS=counts"]);
-        let mut process = Process::spawn(command.arg(serve.get_program()).args(serve.get_args()), "");
+        fs::write(broker.dir().join("counts"), [0; 16]).unwrap();
+        let mut process = broker.spawn_preloaded(include_str!("hot_path.c"));
         wait_until("the broker to be ready", || {
             assert_eq!(process.exit_status(), None, "the broker exited while starting");
             TcpStream::connect(broker.http_address()).is_ok()

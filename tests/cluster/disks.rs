@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use shardlog_harness::ResponseError::KafkaStorageError;
 use shardlog_harness::messages::DeleteRecordsRequest;
 use shardlog_harness::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use shardlog_harness::{
-    Batch, Broker, Cluster, FailingFile, Process, Record, SmallDisk, Topic, error, flip_bit, now_ms, run,
-    shardlog, text, wait_for_eq, wait_until,
+    Batch, Broker, Cluster, FailingFile, Record, SmallDisk, Topic, error, flip_bit, now_ms, run, shardlog,
+    text, wait_for_eq, wait_until,
 };
 
 use crate::common::{let_the_controller_act, outcome, produce, stored_values};
@@ -29,18 +28,6 @@ fn give_two_dirs(broker: &mut Broker) -> [PathBuf; 2] {
     let dirs = ["first", "second"].map(|name| broker.dir().join(name));
     broker.set("log.dirs", format!("{},{}", dirs[0].display(), dirs[1].display()));
     dirs
-}
-
-/// Starts a broker with `disks.c` preloaded. The harness takes it for stopped.
-fn spawn_with_failing_writes(broker: &mut Broker) -> Process {
-    let [source, library] = ["failing.c", "failing.so"].map(|name| broker.dir().join(name));
-    fs::write(&source, include_str!("disks.c")).unwrap();
-    run(Command::new("cc").args(["-Wall", "-Werror", "-shared", "-fPIC", "-o"]).args([library, source]), "")
-        .success();
-    // Direct writes go through the ring, which no library sees.
-    let (serve, mut command) = (broker.set("log.io.mode", "buffered").command(), Command::new("env"));
-    command.current_dir(broker.dir()).arg("LD_PRELOAD=./failing.so");
-    Process::spawn(command.arg(serve.get_program()).args(serve.get_args()), "")
 }
 
 /// Damages the last value of partition 0.
@@ -182,7 +169,8 @@ fn a_failed_write_takes_its_directory_offline_and_moves_leadership() {
     let mut cluster = Cluster::stopped(3, &[("log.flush.offset.checkpoint.interval.ms", "3600000")]);
     let dirs = give_two_dirs(&mut cluster[2]);
     [1, 3].into_iter().for_each(|id| cluster[id].launch());
-    let mut second = spawn_with_failing_writes(&mut cluster[2]);
+    // Direct writes go through the ring, which no library sees.
+    let mut second = cluster[2].set("log.io.mode", "buffered").spawn_preloaded(include_str!("disks.c"));
     wait_until("broker 2 to join", || cluster.brokers_known_to(1).contains(&2));
     // Partitions 0 and 2 share the first directory.
     let topic = cluster.create_assigned("events", &[&[2, 3, 1][..]; 3], &[("min.insync.replicas", "2")]);

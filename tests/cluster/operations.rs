@@ -19,8 +19,10 @@ fn replicas(cluster: &Cluster, topic: &str) -> Vec<Vec<i32>> {
 
 #[track_caller]
 fn assert_unthrottled(cli: &Cli, topic: &str) {
-    assert_eq!(cli.json("cluster status")["throttle"], Value::Null);
-    assert_eq!(cli.json(&format!("topic describe {topic}"))["configs"], json!({}));
+    // The broker that answers may be a moment behind the one that made the change.
+    wait_for_eq("the throttle", || cli.json("cluster status")["throttle"].clone(), Value::Null);
+    let configs = || cli.json(&format!("topic describe {topic}"))["configs"].clone();
+    wait_for_eq("the topic's configs", configs, json!({}));
 }
 
 #[test]
@@ -145,7 +147,7 @@ fn an_interrupted_rebalance_is_finished_by_the_next_which_removes_its_throttle()
     let second = cli.json("cluster rebalance --throttle 1GiB");
     assert_eq!([0, 1].map(|place| second["moves"][place]["under_way"] == true), [true; 2]);
     assert!(second["bytes"].as_u64() > Some(2 * 2_800_000), "{second}");
-    assert_eq!(of_brokers(&cli, "leaders"), json!([1, 1, 1]));
+    wait_for_eq("the leaders", || of_brokers(&cli, "leaders"), json!([1, 1, 1]));
     assert_unthrottled(&cli, "events");
     assert!((0..3).map(|partition| cluster.read_values(&topic, partition)).eq(values));
 }

@@ -34,7 +34,8 @@ pub fn run(setup: &Setup) -> Result<()> {
     let mut run = Run { setup, cluster: Cluster::start(setup, &[])?, probes, probes_sent: 0 };
     clients::prepare(&mut run.cluster, &[("retention.ms", "-1")])?;
     PRODUCERS.iter().chain(&READERS).try_for_each(|role| run.add_client(role))?;
-    run.recovers(&PRODUCERS)?;
+    let everyone = [&PRODUCERS[..], &READERS].concat();
+    run.recovers(&everyone)?;
 
     let partitions = run.cluster.until("full ISRs", admin::in_sync)?.into_keys().collect();
     let mut nemesis = Nemesis::new(setup, &run.cluster, partitions)?;
@@ -43,7 +44,7 @@ pub fn run(setup: &Setup) -> Result<()> {
     for round in (1..).take_while(|&round| round == 1 || started.elapsed() < setup.duration) {
         nemesis.carry_out(&mut run.cluster, &schedule::round(&mut random, setup.brokers))?;
         let healed = Instant::now();
-        run.recovers(&PRODUCERS).with_context(|| format!("after round {round}"))?;
+        run.recovers(&everyone).with_context(|| format!("after round {round}"))?;
         println!(
             "{:6.0?}: round {round} is over; all flowed {:.1?} after healing",
             started.elapsed(),
@@ -67,9 +68,9 @@ impl Run<'_> {
     }
 
     /// Requires that every replica catches up, every partition takes a record and shows it to `read_committed`,
-    /// and each of these producers gets on.
-    fn recovers(&mut self, producers: &[&str]) -> Result<()> {
-        let lengths = producers.iter().map(|role| Ok(history(self.setup, role).metadata()?.len()));
+    /// and each of these clients gets on.
+    fn recovers(&mut self, roles: &[&str]) -> Result<()> {
+        let lengths = roles.iter().map(|role| Ok(history(self.setup, role).metadata()?.len()));
         let lengths = lengths.collect::<Result<Vec<_>>>()?;
         self.cluster.until("full ISRs", admin::in_sync)?;
         for partition in clients::partitions() {
@@ -87,9 +88,13 @@ impl Run<'_> {
                 Ok(())
             })?;
         }
-        for (role, length) in producers.iter().zip(lengths) {
-            let success = if TRANSACTORS.contains(role) { "committed" } else { "ack " };
-            self.cluster.until(&format!("the {role} producer to get on"), |_| {
+        for (role, length) in roles.iter().zip(lengths) {
+            let success = match role {
+                _ if TRANSACTORS.contains(role) => "committed",
+                _ if READERS.contains(role) => "read ",
+                _ => "ack ",
+            };
+            self.cluster.until(&format!("the {role} client to get on"), |_| {
                 let (mut file, mut news) = (File::open(history(self.setup, role))?, String::new());
                 file.seek(SeekFrom::Start(length))?;
                 file.read_to_string(&mut news)?;

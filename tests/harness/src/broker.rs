@@ -132,6 +132,17 @@ impl Broker {
         self
     }
 
+    /// Starts it with a library built from this C source preloaded, in its directory. The harness takes it for stopped.
+    pub fn spawn_preloaded(&self, source: &str) -> Process {
+        // Rust links with this compiler, so it is there.
+        let flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-xc", "-", "-opreloaded.so"];
+        crate::run(Command::new("cc").current_dir(self.dir()).args(flags), source).success();
+        // Relative, since the loader would split a path at a space.
+        let (serve, mut command) = (self.command(), Command::new("env"));
+        command.current_dir(self.dir()).arg("LD_PRELOAD=./preloaded.so");
+        Process::spawn(command.arg(serve.get_program()).args(serve.get_args()), "")
+    }
+
     /// The `shardlog serve` command that a launch runs. Give it to [`run`](crate::run) to see a start fail.
     pub fn command(&self) -> Command {
         let mut command = shardlog();
