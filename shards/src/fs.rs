@@ -55,23 +55,35 @@ pub fn is_cached(file: &File, position: u64, len: usize) -> bool {
     let readable = |at| read_cached_at(file, &mut [0], at).is_ok();
     let Some(last) = (len as u64).checked_sub(1).map(|span| position + span) else { return true };
     let pages = last / *PAGE_BYTES - position / *PAGE_BYTES + 1;
-    let present = match cached_pages(file, position, len) {
-        Some(cached) => cached >= pages,
+    let present = match count_pages(file, position, len) {
+        Some(Pages { cached, .. }) => cached >= pages,
         None => (position..last).step_by(SAMPLE_EVERY).all(readable),
     };
     // A page that is still being read counts as present, and the last is the last to arrive.
     present && readable(last)
 }
 
+/// How much of a range at most is still to be handed to the disk. Never waits for that.
+pub fn dirty_bytes(file: &File, position: u64, len: usize) -> usize {
+    // A stacked file system shows no pages at all.
+    let pages = count_pages(file, position, len).filter(|pages| pages.cached > 0);
+    pages.map_or(len, |pages| len.min((pages.dirty * *PAGE_BYTES) as usize))
+}
+
+struct Pages {
+    cached: u64,
+    dirty: u64,
+}
+
 /// `cachestat(2)`; `None` before Linux 6.5.
-fn cached_pages(file: &File, position: u64, len: usize) -> Option<u64> {
+fn count_pages(file: &File, position: u64, len: usize) -> Option<Pages> {
     const SYS_CACHESTAT: libc::c_long = 451;
     let (range, mut counts) = ([position, len as u64], [0u64; 5]);
     // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`, two and five 64-bit
     // fields, and outlive the call. Every architecture has this number but MIPS, where it names no call.
     let status =
         unsafe { libc::syscall(SYS_CACHESTAT, file.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
-    (status == 0).then_some(counts[0])
+    (status == 0).then_some(Pages { cached: counts[0], dirty: counts[1] })
 }
 
 /// Brings a range into the page cache without copying it. Blocks.
@@ -162,5 +174,15 @@ mod tests {
         assert!(mapping.is_resident() && mapping[5..] == bytes);
         assert!(!is_cached(&file, 5, bytes.len() + 1), "past the end");
         assert!(Mapping::new(&file, 30_006).is_err());
+    }
+
+    #[test]
+    fn what_has_been_synced_is_not_dirty_where_the_kernel_tells() {
+        let file = tempfile::tempfile_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        file.write_all_at(&vec![1; 1 << 20], 0).unwrap();
+        file.sync_data().unwrap();
+        file.write_all_at(&vec![2; 1 << 20], 1 << 20).unwrap();
+        let can_tell = count_pages(&file, 0, 1).is_some_and(|pages| pages.cached > 0);
+        assert_eq!(dirty_bytes(&file, 0, 1 << 20), if can_tell { 0 } else { 1 << 20 });
     }
 }

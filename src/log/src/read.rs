@@ -244,6 +244,9 @@ impl Window<'_> {
         let at = self.cover(position, len, 0)?;
         let whole: usize =
             batches(&self.bytes[at..at + len]).map_while(Result::ok).map(|batch| batch.bytes.len()).sum();
+        if whole == self.bytes.capacity() {
+            return Ok(Records::Bytes(self.bytes));
+        }
         // A copy, so that a reply of many small parts holds no more memory than it sends.
         Ok(Records::Bytes(self.bytes[at..at + whole].to_vec()))
     }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::Mark;
-use shardlog_shards::{Signal, ring, task};
+use shardlog_shards::{Signal, fs, ring, task};
 
 use super::{Replica, Shard};
 
@@ -145,9 +145,14 @@ impl Shard {
             Err(_) | Ok((_, 0, ..)) => {}
             Ok((from, dirty, size, Some(file))) if dirty <= size => {
                 let len = dirty.min(CHUNK_BYTES);
-                // The log's next sync reports any error.
-                _ = ring::write_behind(file, size - dirty, len as u32).await;
-                _ = self.with_replica(id, |replica| self.forget_dirty(replica, from + len));
+                // The kernel writes the oldest data by itself too. What is newer may then wait, and grow.
+                let mut done = len - fs::dirty_bytes(&file, size - dirty, len as usize) as u64;
+                if done == 0 {
+                    // The log's next sync reports any error.
+                    _ = ring::write_behind(file, size - dirty, len as u32).await;
+                    done = len;
+                }
+                _ = self.with_replica(id, |replica| self.forget_dirty(replica, from + done));
             }
             Ok(_) if self.with_replica(id, |replica| self.has_failed(replica)) == Ok(true) => {
                 _ = self.with_replica(id, |replica| self.forget_dirty(replica, u64::MAX));
