@@ -7,7 +7,7 @@ mod tools;
 use std::process::Command;
 
 use shardlog_harness::drivers::Client;
-use shardlog_harness::{Record, now_ms, run};
+use shardlog_harness::{Record, now_ms, run, wait_until};
 
 use keytool::Stores;
 use locked::{Locked, java_login};
@@ -121,12 +121,19 @@ fn java_logs_in_again_on_an_open_connection() {
     locked.admit("cat", "SCRAM-SHA-256", "events");
     let file = locked.java_file("SCRAM-SHA-256", "cat");
     let args = "--topic events --num-records 150 --record-size 10 --throughput 50 --print-metrics";
-    let output = try_tool("ProducerPerformance", &format!("{args} --command-config {file}"), "").success();
-    let total = |name: &str| -> f64 {
-        let line = output.lines().find(|line| line.starts_with(&format!("producer-metrics:{name}-total:")));
-        line.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect(&output)
-    };
-    assert!(total("successful-reauthentication") >= 1.0, "{output}");
-    assert_eq!([total("failed-reauthentication"), total("record-error")], [0.0; 2]);
-    assert_eq!(locked.connect_as_root().end_offset(&topic, 0), 150);
+    let mut runs = 0;
+    // After a slow start the tool sends all that it owes at once, within one login.
+    wait_until("a run that logs in again", || {
+        let output =
+            try_tool("ProducerPerformance", &format!("{args} --command-config {file}"), "").success();
+        let total = |name: &str| -> f64 {
+            let start = format!("producer-metrics:{name}-total:");
+            let line = output.lines().find(|line| line.starts_with(&start));
+            line.and_then(|line| line.rsplit(' ').next()?.parse().ok()).expect(&output)
+        };
+        assert_eq!([total("failed-reauthentication"), total("record-error")], [0.0; 2]);
+        runs += 1;
+        total("successful-reauthentication") >= 1.0
+    });
+    assert_eq!(locked.connect_as_root().end_offset(&topic, 0), 150 * runs);
 }

@@ -11,10 +11,12 @@ pub use view::Placement;
 use crate::{Broker, Connection, Etcd, Relay, wait_for_eq};
 
 /// What a test's own settings are added to.
-const SETTINGS: [(&str, &str); 3] = [
+const SETTINGS: [(&str, &str); 4] = [
     // The default lease can run out on a loaded machine. A dead process is noticed at once all the same.
     ("broker.session.timeout.ms", "60000"),
     ("group.initial.rebalance.delay.ms", "0"),
+    // Each replica compacts by itself, after which they no longer hold the same bytes.
+    ("log.cleaner.backoff.ms", "3600000"),
     ("offsets.topic.num.partitions", "3"),
 ];
 
