@@ -82,7 +82,8 @@ fn a_full_disk_refuses_producers_serves_the_rest_outlasts_a_restart_and_recovers
 
 #[test]
 fn a_leader_whose_follower_refuses_its_bytes_resigns_and_is_repaired() {
-    let mut cluster = Cluster::start();
+    // With direct I/O the follower would get the sound copy that is still in memory.
+    let mut cluster = Cluster::start_with(&[("log.io.mode", "buffered")]);
     let topic = cluster.create_assigned("events", &[&[2, 1, 3]], &[("min.insync.replicas", "2")]);
     cluster[3].stop();
     ["a", "b"].iter().for_each(|value| _ = cluster.append(&topic, 0, &Batch::of([value])));

@@ -166,7 +166,9 @@ fn all_brokers_are_killed() {
 
 #[test]
 fn all_brokers_are_killed_and_one_loses_its_disk() {
-    let (mut cluster, ledger) = under_load(&[SHORT_LEASE]);
+    let mut cluster = Cluster::start_with(&[SHORT_LEASE]);
+    // Here librdkafka 2.16's consumer falls silent now and then, and misses even its own session timeout.
+    let ledger = Ledger::open(&cluster, Client::Java);
     kill_all(&mut cluster);
     cluster[3].wipe();
     ledger.audit(&mut cluster);

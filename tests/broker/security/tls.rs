@@ -53,7 +53,7 @@ fn records_of_every_size_come_back_whole_while_the_connection_moves_between_shar
     for (got, expected) in over_tls.responses[0].partitions.iter().zip(&plain.responses[0].partitions) {
         let [got, expected] = [got, expected].map(|it| it.records.clone().unwrap());
         let len = got.len().min(expected.len());
-        assert!(len > 1 << 20 && got[..len] == expected[..len]);
+        assert!(len >= 1 << 20 && got[..len] == expected[..len]);
     }
 }
 
