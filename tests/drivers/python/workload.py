@@ -171,6 +171,8 @@ def visit(config, name):
 def main():
     role, bootstrap, topics, count, *settings = sys.argv[1:]
     config = {"bootstrap.servers": bootstrap} | dict(setting.split("=", 1) for setting in settings)
+    # Going back to the bootstrap servers, once all brokers are down, can leave librdkafka 2.16 silent for good.
+    config["metadata.recovery.strategy"] = "none"
     partitions = list(itertools.product(topics.split(","), range(int(count))))
     if role in READERS:
         read(role, config, partitions)
