@@ -2,7 +2,6 @@
 
 mod adopt;
 mod api;
-mod backoff;
 mod check;
 pub mod config;
 mod connection;

@@ -4,6 +4,7 @@
 //! [`ControllerHandle`]; only the [`ControllerService`] writes. A single node is a cluster of one.
 
 pub mod access;
+mod backoff;
 pub mod config;
 mod controller;
 mod features;
@@ -20,6 +21,7 @@ mod simulation;
 pub mod store;
 mod view;
 
+pub use backoff::Backoff;
 pub use config::{Settings, TopicConfig};
 pub use controller::{
     AccessChange, Alteration, Created, Edit, Election, Growth, MAX_ACLS_PER_REQUEST,

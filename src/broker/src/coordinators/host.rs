@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use shardlog_cluster::PartitionId;
+use shardlog_cluster::{Backoff, PartitionId};
 use shardlog_coordinator::transactions::Ending;
 use shardlog_coordinator::{Effect, Event, Name, Now, Reply, RequestId};
 use shardlog_shards::{Signal, task};
@@ -17,7 +17,6 @@ use shardlog_wire::{ErrorCode, LeaderEpoch, Malformed, Offset, now_ms};
 use tokio::sync::{Notify, oneshot};
 
 use super::Machine;
-use crate::backoff::Backoff;
 use crate::shard::{Replica, Shard};
 use crate::transactions;
 

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use shardlog_cluster::partition::{Event, Role};
-use shardlog_cluster::{LogEnd, PartitionId};
+use shardlog_cluster::{Backoff, LogEnd, PartitionId};
 use shardlog_shards::{Signal, task};
 use shardlog_wire::Offset;
 
 use super::{Replica, Shard};
-use crate::backoff::Backoff;
 
 /// How often leaders look for followers that lag.
 const TICK: Duration = Duration::from_millis(500);

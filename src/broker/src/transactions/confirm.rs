@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use shardlog_cluster::TRANSACTIONS_TOPIC;
+use shardlog_cluster::{Backoff, TRANSACTIONS_TOPIC};
 use shardlog_coordinator::Name;
 use shardlog_coordinator::transactions::{Answer, Identity, Request};
 use shardlog_shards::task;
@@ -15,7 +15,6 @@ use shardlog_wire::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnRespo
 
 use super::courier::{self, Couriers, Errand, Lanes};
 use crate::api::topic_name;
-use crate::backoff::Backoff;
 use crate::coordinators;
 use crate::shard::Shard;
 

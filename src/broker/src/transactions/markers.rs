@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use shardlog_cluster::{OFFSETS_TOPIC, PartitionId};
+use shardlog_cluster::{Backoff, OFFSETS_TOPIC, PartitionId};
 use shardlog_coordinator::transactions::Ending;
 use shardlog_coordinator::{Name, Request};
 use shardlog_shards::task;
@@ -16,7 +16,6 @@ use shardlog_wire::{ErrorCode, LeaderEpoch};
 
 use super::courier::{self, Couriers, Errand, Lanes};
 use crate::api::topic_name;
-use crate::backoff::Backoff;
 use crate::coordinators;
 use crate::groups::Groups;
 use crate::shard::Shard;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::forwarding::ask;
 use super::request::Request;
 use super::shared::{Shared, Status, until};
-use super::{Plane, RETRY, sleep_until};
+use super::{Plane, sleep_until};
+use crate::Backoff;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const CONFIRM_PAUSES: Backoff = Backoff::from_millis(100, 30_000);
 const REAPPLY_AFTER: Duration = Duration::from_secs(5);
 
 /// Applies the latest image, again and again, until the service closes.
@@ -58,7 +59,7 @@ fn set_lease(shared: &Shared, applied: &Status, plane: &impl Plane) {
 
 /// Tells the controller which deleted topics this broker has removed.
 pub(super) async fn confirm_deletions(shared: &Shared) {
-    let mut pause = RETRY;
+    let mut pause = None;
     loop {
         let (ids, seen) = until(&shared.applied, |applied| {
             let own =
@@ -69,10 +70,9 @@ pub(super) async fn confirm_deletions(shared: &Shared) {
         .await;
         let outcome = ask(shared, Request::ConfirmDeletions { broker: shared.id, ids }).await;
         if outcome.is_ok() && shared.applied.borrow().image.revision > seen {
-            pause = RETRY;
+            pause = None;
         } else {
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            tokio::time::sleep(CONFIRM_PAUSES.advance(&mut pause)).await;
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use shardlog_wire::BrokerId;
 use tokio::task::JoinSet;
@@ -15,11 +15,11 @@ use tokio::time::{sleep, timeout};
 use super::RETRY;
 use super::peer::{CallError, Peer};
 use super::shared::{Shared, Status, until};
+use crate::Backoff;
 use crate::store::{Lease, Leases};
 
 /// A dying process may still take a connection into its queue.
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const PAUSES: Backoff = Backoff::from_millis(2, 1000);
 
 pub(super) async fn watch_peers(shared: &Arc<Shared>) {
     let Some(etcd) = &shared.etcd else { return };
@@ -50,7 +50,7 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
     let may_evict = |status: &Status| {
         (status.me.is_some() && [Some(id), Some(shared.id)].contains(&status.image.controller)).then_some(())
     };
-    let (mut pause, mut has_connected, mut has_told) = (FIRST_PAUSE, false, false);
+    let (mut pause, mut has_connected, mut has_told) = (PAUSES.first, false, false);
     loop {
         match peer.connect().await {
             Ok(stream) => {
@@ -65,9 +65,9 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
                 };
                 if is_barred {
                     // It has answered, so it lives.
-                    pause = LONGEST_PAUSE;
+                    pause = PAUSES.longest;
                 } else if is_first || opened.elapsed() > pause {
-                    pause = FIRST_PAUSE;
+                    pause = PAUSES.first;
                 }
             }
             Err(error) if error.kind() == ErrorKind::ConnectionRefused && has_connected => {
@@ -89,7 +89,7 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
                     return;
                 }
             }
-            Err(error) if pause == LONGEST_PAUSE && !std::mem::replace(&mut has_told, true) => {
+            Err(error) if pause == PAUSES.longest && !std::mem::replace(&mut has_told, true) => {
                 let (host, port) = (&peer.endpoint.host, peer.endpoint.port);
                 tracing::warn!(
                     "cannot connect to broker {id} at {host}:{port}: {error}; check its advertised.listeners"
@@ -98,6 +98,6 @@ async fn watch(shared: Arc<Shared>, leases: Leases, id: BrokerId, lease: Lease, 
             Err(_) => {}
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = PAUSES.after(Some(pause));
     }
 }

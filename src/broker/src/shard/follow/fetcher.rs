@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use futures_lite::future;
-use shardlog_cluster::PartitionId;
+use shardlog_cluster::{Backoff, PartitionId};
 use shardlog_shards::{Signal, task};
 use shardlog_wire::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic, ReplicaState};
 use shardlog_wire::messages::fetch_response::PartitionData;
@@ -19,7 +19,6 @@ use shardlog_wire::messages::{FetchRequest, FetchResponse};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TopicId};
 
 use super::{Answer, Lane, Position, Readiness};
-use crate::backoff::Backoff;
 use crate::shard::peer::{Broken, Peer};
 use crate::shard::{Replica, Shard};
 

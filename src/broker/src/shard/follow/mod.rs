@@ -12,14 +12,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fetcher::Fetcher;
 use foldhash::HashMap;
-use shardlog_cluster::PartitionId;
 use shardlog_cluster::partition::{Effects, Repair, repair};
+use shardlog_cluster::{Backoff, PartitionId};
 use shardlog_log::{Error, Mismatch};
 use shardlog_shards::task;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, now_ms};
 
 use super::{Replica, Shard};
-use crate::backoff::Backoff;
 use crate::plane::Condition;
 
 /// After a fault that a change of leaders does not explain.

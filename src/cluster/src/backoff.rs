@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Backoff {
-    first: Duration,
-    longest: Duration,
+pub struct Backoff {
+    pub(crate) first: Duration,
+    pub(crate) longest: Duration,
 }
 
 impl Backoff {
