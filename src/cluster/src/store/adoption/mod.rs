@@ -72,10 +72,6 @@ pub struct Adoption {
     opening: Option<Entry>,
 }
 
-fn put(key: impl ToString, value: &impl Serialize) -> Op {
-    Op::put(key, value, None)
-}
-
 impl Adoption {
     pub async fn read(etcd: &EtcdStore) -> Result<Adoption, StoreError> {
         let all = etcd.watch().await?.0;
@@ -128,11 +124,12 @@ impl Adoption {
         // Reporting sets the broker's own count back.
         report.seen = self.reports.get(&broker).map_or(0, |earlier| earlier.seen).max(report.seen);
         let own = format!("{REPORTS}{broker}/");
-        let together = |op| Txn { guards: Vec::new(), ops: vec![op, put(ADOPTION_KEY, &broker)] };
-        let logs = report.logs.iter().enumerate().map(|(number, log)| put(format!("{own}{number}"), log));
+        let together = |op| Txn { guards: Vec::new(), ops: vec![op, Op::put(ADOPTION_KEY, &broker, None)] };
+        let logs =
+            report.logs.iter().enumerate().map(|(number, log)| Op::put(format!("{own}{number}"), log, None));
         let mut txns = vec![together(Op::DeletePrefix(own.clone()))];
         txns.extend(pack(&[], logs));
-        txns.push(together(put(&own, &report)));
+        txns.push(together(Op::put(&own, &report, None)));
         let revision = etcd.commit(txns).await?;
 
         let Adoption { view, mut reports, held, opening } = Adoption::read(etcd).await?;

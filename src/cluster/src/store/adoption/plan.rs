@@ -9,7 +9,7 @@ use std::sync::Arc;
 use shardlog_wire::{BrokerId, LeaderEpoch, TopicId};
 
 use super::copies::{Replica, sort_out};
-use super::{HELD, Report, put};
+use super::{HELD, Report};
 use crate::config::topic_key;
 use crate::record::{Key, TopicRecord};
 use crate::store::Op;
@@ -101,8 +101,8 @@ pub(super) fn plan(
     let reported = reports.values().find_map(|report| report.cluster_id.clone());
     let cluster_id = reported.unwrap_or_else(|| image.cluster_id.to_string());
     let mut ops = planner.ops;
-    ops.push(put(Key::ProducerIds, &issued.producer_ids.saturating_add(PRODUCER_ID_MARGIN)));
-    ops.extend((!cluster_id.is_empty()).then(|| put(Key::Cluster, &cluster_id)));
+    ops.push(Op::put(Key::ProducerIds, &issued.producer_ids.saturating_add(PRODUCER_ID_MARGIN), None));
+    ops.extend((!cluster_id.is_empty()).then(|| Op::put(Key::Cluster, &cluster_id, None)));
     (ops, Adopted { cluster_id, topics })
 }
 
@@ -134,11 +134,12 @@ impl Planner<'_> {
                 replicas: replicas.into(),
                 ..Partition::default()
             };
-            self.ops.push(put(Key::Partition(PartitionId { topic, index }), &partition));
+            self.ops.push(Op::put(Key::Partition(PartitionId { topic, index }), &partition, None));
         }
         let (settings, held) = self.settings(name, *stored);
-        self.ops.push(put(format!("{HELD}{name}"), &held));
-        self.ops.push(put(Key::Topic(topic), &TopicRecord { name: name.clone(), partitions, settings }));
+        self.ops.push(Op::put(format!("{HELD}{name}"), &held, None));
+        let record = TopicRecord { name: name.clone(), partitions, settings };
+        self.ops.push(Op::put(Key::Topic(topic), &record, None));
         let origin = if stored.is_some() { Origin::Store } else { Origin::Disks };
         AdoptedTopic { name: name.clone(), origin, partitions, held, missing, diverged }
     }
