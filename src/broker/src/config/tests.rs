@@ -85,6 +85,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("listeners=X://:1\nlistener.security.protocol.map=X:TLS", "a protocol is PLAINTEXT, SSL"),
         ("ssl.provider=BC", "ssl.provider is a security setting that shardlog cannot honour"),
         ("principal.builder.class=Mine", "principal.builder.class: String must be one of"),
+        ("listener.name.plaintext.principal.builder.class=Mine", "is a security setting"),
         ("listener.name.plaintext.super.users=User:a", "is a security setting"),
         ("listener.name.outer.ssl.client.auth=required", "is for none of listeners"),
         ("listener.name.plaintext.ssl.client.auth=always", "none, requested, required"),

@@ -24,7 +24,6 @@ impl Logins {
     pub fn load(properties: &Properties) -> Result<Self> {
         const KEY: &str = "sasl.enabled.mechanisms";
         let settings = Settings::new(properties);
-        settings.only_classes("principal.builder.class", &["authenticator.DefaultKafkaPrincipalBuilder"])?;
         let mut logins = Self { mechanisms: Vec::new(), passwords: Default::default(), validator: None };
         for name in settings.list(KEY) {
             let mechanism = Mechanism::parse(name).ok_or_else(|| {

@@ -113,7 +113,6 @@ fn a_setting_that_cannot_be_honoured_is_refused_by_name() {
     for (key, value) in [
         ("ssl.provider", "BCJSSE"),
         ("ssl.engine.factory.class", "my.Engine"),
-        ("principal.builder.class", "my.Builder"),
         ("ssl.keystore.type", "PKCS11"),
         ("ssl.client.auth", "true"),
         ("ssl.protocol", "SSLv3"),

@@ -58,7 +58,6 @@ impl fmt::Debug for ServerTls {
 }
 
 fn build(settings: Settings<'_>) -> Result<Loaded> {
-    settings.only_classes("principal.builder.class", &["authenticator.DefaultKafkaPrincipalBuilder"])?;
     let Options { provider, versions } = Options::read(settings)?;
     let rules = Rules::parse(settings.get(Rules::KEY).unwrap_or("DEFAULT"))?;
     let identity = stores::identity(settings)?.ok_or_else(|| {
