@@ -93,6 +93,26 @@ fn a_batch_that_was_refused_for_now_is_not_overtaken() {
 }
 
 #[test]
+fn a_client_cannot_add_an_internal_topic_to_its_transaction() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    connection.create_topic("t", 1, &[]);
+    let producer = Transactor::start(&broker.address(), "id", "t");
+    let topics = ["t", "__consumer_offsets", "__transaction_state"]
+        .map(|name| AddPartitionsToTxnTopic::default().with_name(text(name)).with_partitions(vec![0]));
+    let add = AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(text("id"))
+        .with_v3_and_below_producer_id(producer.producer_id.into())
+        .with_v3_and_below_producer_epoch(producer.epoch)
+        .with_v3_and_below_topics(topics.to_vec());
+    let results = connection.call_at(3, &add).results_by_topic_v3_and_below;
+    let outcomes =
+        Vec::from_iter(results.iter().map(|it| error(it.results_by_partition[0].partition_error_code)));
+    let refused = Some(ResponseError::TopicAuthorizationFailed);
+    assert_eq!(outcomes, [Some(ResponseError::OperationNotAttempted), refused, refused]);
+}
+
+#[test]
 fn a_newcomer_of_the_newer_protocol_starts_at_sequence_zero() {
     let broker = Broker::start();
     let mut connection = broker.connect();

@@ -2,6 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 use shardlog_cluster::access::Operation;
+use shardlog_cluster::is_internal_topic;
 use shardlog_coordinator::transactions::Identity;
 use shardlog_wire::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use shardlog_wire::messages::add_partitions_to_txn_response::{
@@ -51,7 +52,14 @@ fn refusals(
     topics: &[AddPartitionsToTxnTopic],
 ) -> Option<Vec<Result<(), ErrorCode>>> {
     let may_transact = cx.rights.demand(Operation::Write, On::Transaction(id));
-    let check = |name: &str| may_transact.and_then(|()| cx.rights.demand(Operation::Write, On::Topic(name)));
+    let check = |name: &str| {
+        may_transact?;
+        // A group's partition is added by AddOffsetsToTxn, which asks for the right to that group.
+        if is_internal_topic(name) {
+            return Err(ErrorCode::TopicAuthorizationFailed);
+        }
+        cx.rights.demand(Operation::Write, On::Topic(name))
+    };
     let verdicts = Vec::from_iter(topics.iter().map(|topic| check(&topic.name)));
     let each = topics.iter().zip(&verdicts).flat_map(|(topic, verdict)| {
         topic.partitions.iter().map(|_| verdict.and(Err(ErrorCode::OperationNotAttempted)))
