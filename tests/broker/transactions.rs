@@ -1,8 +1,11 @@
 //! Transactions on one broker, through kills, moves, retention and compaction.
 
 use shardlog_harness::ResponseError::{InvalidTxnState, OutOfOrderSequenceNumber};
-use shardlog_harness::messages::AddPartitionsToTxnRequest;
 use shardlog_harness::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use shardlog_harness::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use shardlog_harness::messages::{AddPartitionsToTxnRequest, FindCoordinatorRequest, TxnOffsetCommitRequest};
 use shardlog_harness::raw::{Transactor, transactional};
 use shardlog_harness::{Batch, Broker, ResponseError, error, request, text, wait_until};
 
@@ -110,6 +113,28 @@ fn a_client_cannot_add_an_internal_topic_to_its_transaction() {
         Vec::from_iter(results.iter().map(|it| error(it.results_by_partition[0].partition_error_code)));
     let refused = Some(ResponseError::TopicAuthorizationFailed);
     assert_eq!(outcomes, [Some(ResponseError::OperationNotAttempted), refused, refused]);
+}
+
+#[test]
+fn an_offset_commit_that_cannot_be_confirmed_gets_an_error_that_its_version_retries() {
+    let broker = Broker::start();
+    let mut connection = broker.connect();
+    connection.create_topic("t", 1, &[]);
+    // The group gets a coordinator, and the transaction has none.
+    assert_eq!(connection.call_at(3, &FindCoordinatorRequest::default().with_key(text("g"))).error_code, 0);
+    let topic = TxnOffsetCommitRequestTopic::default()
+        .with_name(text("t"))
+        .with_partitions(vec![TxnOffsetCommitRequestPartition::default()]);
+    let commit = TxnOffsetCommitRequest::default()
+        .with_transactional_id(text("id"))
+        .with_group_id(text("g"))
+        .with_topics(vec![topic]);
+    for (version, expected) in
+        [(1, ResponseError::CoordinatorNotAvailable), (2, ResponseError::CoordinatorLoadInProgress)]
+    {
+        let reply = connection.call_at(version, &commit);
+        assert_eq!(error(reply.topics[0].partitions[0].error_code), Some(expected));
+    }
 }
 
 #[test]

@@ -27,7 +27,13 @@ pub async fn handle(cx: &Context, request: TxnOffsetCommitRequest) -> TxnOffsetC
         .and_then(|()| cx.rights.demand(Operation::Read, On::Group(&request.group_id)));
     let topics = request.topics.iter().map(|topic| (topic.name.as_str(), &topic.partitions));
     let item = partition_commit!(TxnOffsetCommitRequestPartition);
-    let ask = async |partitions| commit(cx, &request, partitions).await;
+    let ask = async |partitions| match commit(cx, &request, partitions).await {
+        // Old Java producers take that error for fatal (KAFKA-7296).
+        Err(ErrorCode::CoordinatorLoadInProgress) if cx.version < 2 => {
+            Err(ErrorCode::CoordinatorNotAvailable)
+        }
+        outcomes => outcomes,
+    };
     let mut outcomes = ask_about_partitions(cx, allowed, topics, item, ask).await;
 
     let topics =
