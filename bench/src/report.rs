@@ -174,6 +174,9 @@ impl Latency {
 
 /// A figure for people: three digits, or all those before the point, in groups of three.
 pub fn figure(value: f64) -> String {
+    if value < 0.0 {
+        return format!("-{}", figure(-value));
+    }
     if value.fract() != 0.0 && value < 99.95 {
         let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
         return format!("{value:.decimals$}");
@@ -226,6 +229,7 @@ pub(crate) mod tests {
     fn figures_are_short_and_grouped() {
         let figures = [0.0, 0.012345, 1.5, 42.0, 99.96, 999.4, 1000.0, 123456.7, 1234567.0].map(figure);
         assert_eq!(figures, ["0", "0.0123", "1.50", "42", "100", "999", "1,000", "123,457", "1,234,567"]);
+        assert_eq!([-0.25, -100.0].map(figure), ["-0.250", "-100"]);
     }
 
     #[test]
