@@ -73,6 +73,7 @@ pub(super) fn config(target: &Target, properties: &[(String, String)]) -> Result
 impl<'a> Plan<'a> {
     pub fn new(target: &'a Target, records: &Records, keys: Option<u64>) -> Plan<'a> {
         let schedule = records.rate.map(|rate| Schedule::new(rate, Duration::ZERO, 1));
+        let stride = records.rate.map(|rate| (rate / TIMED_PER_SECOND).ceil() as u64 | 1);
         Plan {
             topic: &target.topic,
             values: letters(DISTINCT_VALUES_BYTES + records.bytes),
@@ -82,9 +83,8 @@ impl<'a> Plan<'a> {
             schedule,
             producers: target.connections as u64,
             total: records.batches(1, schedule, target.duration),
-            stride: records
-                .rate
-                .map_or(CLOSED_LOOP_STRIDE, |rate| (rate / TIMED_PER_SECOND).ceil() as u64 | 1),
+            // The deadline is looked at once in a stride, so no rate may stretch it without bound.
+            stride: stride.unwrap_or(CLOSED_LOOP_STRIDE).min(CLOSED_LOOP_STRIDE),
             stop: target.duration.saturating_add(if schedule.is_some() { GRACE } else { Duration::ZERO }),
         }
     }
