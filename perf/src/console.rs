@@ -15,7 +15,7 @@ use shardlog_wire::messages::{FindCoordinatorRequest, OffsetCommitRequest};
 
 use crate::Setup;
 use crate::admin::{TIMEOUT, check, name, retry};
-use crate::floor::join;
+use crate::host::join;
 use crate::server::Server;
 use crate::table::{Better, Table};
 use crate::workloads::{SMALL, Workload};

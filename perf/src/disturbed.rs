@@ -4,7 +4,6 @@
 //! requests. So the two meet in the broker, and not in the scheduler.
 
 use std::fs::{self, File};
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -12,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::brokers::{in_turn, start_warm};
-use crate::floor::join;
+use crate::host::{join, take_idle_priority};
 use crate::load::{self, Round};
 use crate::sample::Sample;
 use crate::server::Server;
@@ -78,10 +77,7 @@ fn timed_beside<T: Send>(
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         let other = scope.spawn(|| {
-            // The processes that this thread starts inherit it.
-            let id = nix::unistd::gettid().to_string();
-            let chrt = Command::new("chrt").args(["--idle", "--pid", "0", &id]).status();
-            ensure!(chrt.context("cannot run chrt; install util-linux")?.success(), "chrt failed");
+            take_idle_priority()?;
             other(&is_over)
         });
         let sample = timed(setup, server);

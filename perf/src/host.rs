@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::process::Command;
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -96,6 +98,19 @@ pub fn run_on(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
     Ok(sched_setaffinity(THIS_THREAD, &set)?)
+}
+
+/// Lets this thread, and the processes that it starts, run only when their core is otherwise idle.
+pub fn take_idle_priority() -> Result<()> {
+    let thread = nix::unistd::gettid().to_string();
+    let chrt = Command::new("chrt").args(["--idle", "--pid", "0", &thread]).status();
+    ensure!(chrt.context("cannot run chrt; install util-linux")?.success(), "chrt failed");
+    Ok(())
+}
+
+/// Waits for a thread, and passes its panic on.
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 pub fn allowed_cpus() -> Result<Vec<usize>> {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::Setup;
+use crate::host::join;
 use crate::load::{self, Round};
 use crate::server::Server;
 use crate::table::{Better, Table};
@@ -72,7 +73,7 @@ fn fill(setup: &Setup, server: &Server, seconds: f64) -> Result<Instant> {
     thread::scope(|scope| {
         let expiring = scope.spawn(|| Round::run(setup, server, EXPIRING, &large));
         Round::run(setup, server, COMPACTING, &keyed)?;
-        expiring.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        join(expiring)
     })?;
     Ok(began)
 }

@@ -10,6 +10,7 @@ use shardlog_kafka::Process;
 
 use crate::Setup;
 use crate::admin::retry;
+use crate::host::join;
 use crate::load::{self, Round};
 use crate::server::Server;
 use crate::table::{Better, Table};
@@ -94,7 +95,7 @@ fn pauses(setup: &Setup, record: &mut impl FnMut(&str, f64)) -> Result<()> {
             thread::sleep(MOVE_EVERY);
             pauses.push(move_to(&server, "moving", pauses.len() % 2)?);
         }
-        anyhow::Ok((load.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, pauses))
+        anyhow::Ok((join(load)?, pauses))
     })?;
     pauses.sort_by(f64::total_cmp);
     record("move: median pause, ms", pauses[pauses.len() / 2]);

@@ -7,7 +7,7 @@ mod client;
 mod server;
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -18,7 +18,7 @@ use shardlog_bench::Pacing;
 use tempfile::TempDir;
 
 use self::server::Log;
-use crate::host;
+use crate::host::{self, join};
 
 /// About the size of a request or a reply that carries no records.
 pub const BARE_BYTES: usize = 56;
@@ -105,10 +105,6 @@ impl Floor {
         all.latencies.sort();
         Ok(all)
     }
-}
-
-pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Both ends of `count` connections on loopback.

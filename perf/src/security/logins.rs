@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
@@ -14,6 +13,7 @@ use shardlog_client::session::Session;
 use super::Certified;
 use crate::Setup;
 use crate::admin::TIMEOUT;
+use crate::host::{join, take_idle_priority};
 use crate::load::{self, Round};
 use crate::sample::Sample;
 use crate::table::{Better, Table};
@@ -51,7 +51,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
             let logins = scope.spawn(|| keep_logging_in(&address, &security, &is_over));
             let sample = latency();
             is_over.store(true, Ordering::Relaxed);
-            (sample, logins.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            (sample, join(logins))
         });
         sample?.record_latency(&mut table, "produce", 1);
         table.record("logins/s", Better::Neither, 1, rate.with_context(|| server.blame("a login"))?);
@@ -61,9 +61,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
 
 /// Returns the logins per second. The thread gets idle priority, so that it meets the timed load only in the broker.
 fn keep_logging_in(address: &str, security: &ClientSecurity, is_over: &AtomicBool) -> Result<f64> {
-    let thread = nix::unistd::gettid().to_string();
-    let lowered = Command::new("chrt").args(["--idle", "--pid", "0", &thread]).status();
-    ensure!(lowered.context("cannot run chrt")?.success(), "chrt failed");
+    take_idle_priority()?;
     let (began, mut count) = (Instant::now(), 0);
     while count == 0 || !is_over.load(Ordering::Relaxed) {
         burst(address, security)?;

@@ -10,6 +10,7 @@ use shardlog_client::admin::QuotaEntity;
 use super::admin;
 use crate::Setup;
 use crate::admin::retry;
+use crate::host::join;
 use crate::load::Round;
 use crate::server::Server;
 use crate::table::{Better, Table};
@@ -41,7 +42,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
                 let half = Duration::from_secs_f64(seconds / 2.0);
                 thread::sleep(half);
                 let spread = retry(half / 10, half, || check_spread(&server));
-                let round = load.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                let round = join(load)?;
                 spread.map(|()| round)
             })?;
             table.record(name, Better::Higher, 0, round.flow.bytes as f64 / round.report.seconds / 1e6);
