@@ -9,6 +9,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use shardlog_bench::Pacing;
 
 use crate::brokers::{in_turn, start_warm};
 use crate::host::{join, take_idle_priority};
@@ -63,8 +64,7 @@ fn seconds(setup: &Setup) -> f64 {
 }
 
 fn timed(setup: &Setup, server: &Server) -> Result<Sample> {
-    let line = Workload { seconds: seconds(setup) / setup.options.scale, ..LATENCY }.command(setup);
-    let line = if line.contains("--sleep") { line } else { line + " --sleep" };
+    let line = LATENCY.command_lasting(setup, seconds(setup), Pacing::Sleep);
     Ok(Sample::of(&Round::run(setup, server, TIMED, &line)?, 0.0))
 }
 

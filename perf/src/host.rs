@@ -81,11 +81,6 @@ impl Placement {
         }
     }
 
-    /// What tells `shardlog bench` that, with a space before it.
-    pub fn pacing_flag(&self) -> &'static str {
-        if self.pacing() == Pacing::Sleep { " --sleep" } else { "" }
-    }
-
     pub fn describe(&self) -> String {
         match self.cores {
             Cores::One => "the broker on one core and the load on another".to_owned(),

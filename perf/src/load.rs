@@ -3,15 +3,19 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use shardlog_bench::{Flow, Latency, Report};
+use shardlog_bench::{Flow, Latency, Pacing, Report};
 use shardlog_kafka::pinned_command;
 
 use crate::Setup;
 use crate::server::Server;
 
-/// The workload whose latency is measured. Its requests never wait for one another.
-pub const LATENCY: &str =
-    "produce --record-size 100 --batch-size 0 --linger-ms 0 --rate 5000 --in-flight 10000";
+/// The flags of a fixed rate, in records per second.
+pub fn rate_flags(rate: f64, pacing: Pacing) -> String {
+    match pacing {
+        Pacing::Spin => format!("--rate {rate}"),
+        Pacing::Sleep => format!("--rate {rate} --sleep"),
+    }
+}
 
 /// `workload` is a subcommand of `shardlog bench` and its flags.
 pub fn command(setup: &Setup, server: &Server, topic: &str, workload: &str) -> Command {

@@ -11,9 +11,10 @@ use anyhow::{Result, ensure};
 
 use crate::Setup;
 use crate::host::join;
-use crate::load::{self, Round};
+use crate::load::Round;
 use crate::server::Server;
 use crate::table::{Better, Table};
+use crate::workloads::LATENCY;
 
 const SETTINGS: [&str; 2] = ["log.retention.check.interval.ms=100", "log.cleaner.backoff.ms=100"];
 const WINDOW_SECONDS: f64 = 4.0;
@@ -33,8 +34,10 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let server = Server::shardlog(setup, &SETTINGS)?;
     server.first_acknowledgement()?;
     let seconds = setup.seconds(WINDOW_SECONDS).max(LEAST_WINDOW_SECONDS);
-    let latency =
-        |seconds| Round::run(setup, &server, "latency", &format!("{} --duration {seconds}", load::LATENCY));
+    let latency = |seconds: f64| {
+        let line = LATENCY.command_lasting(setup, seconds, setup.placement.pacing());
+        Round::run(setup, &server, "latency", &line)
+    };
     latency(1.0)?;
 
     for _ in 0..setup.rounds(5) {

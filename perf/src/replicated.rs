@@ -49,8 +49,8 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     last_columns_rates.sort_by(f64::total_cmp);
     let rate = (last_columns_rates[last_columns_rates.len() / 2] / 2.0).ceil();
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's rate."));
-    let pacing = setup.placement.pacing_flag();
-    let workload = format!("end-to-end {SHAPE} --rate {rate}{pacing} --duration {}", setup.seconds(SECONDS));
+    let rate = load::rate_flags(rate, setup.placement.pacing());
+    let workload = format!("end-to-end {SHAPE} {rate} --duration {}", setup.seconds(SECONDS));
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
             cluster.settle(setup)?;
@@ -81,7 +81,8 @@ fn warm_up(setup: &Setup, cluster: &Cluster, seconds: f64) -> Result<()> {
     let seconds = setup.seconds(seconds * 2.0);
     eprintln!("warming {} up for {seconds:.0} s", cluster.name());
     cluster.create("warm", PARTITIONS)?;
-    let (began, read) = (Instant::now(), format!("end-to-end --rate 5000 --duration {}", setup.seconds(1.0)));
+    let rate = load::rate_flags(5000.0, setup.placement.pacing());
+    let (began, read) = (Instant::now(), format!("end-to-end {rate} --duration {}", setup.seconds(1.0)));
     while began.elapsed().as_secs_f64() < seconds {
         // Mostly small requests: they run the same code far more often, and leave little on the disk.
         produce(setup, cluster, "warm", "--record-size 100 --batch-size 0 --connections 4", 100_000)?;

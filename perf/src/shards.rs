@@ -14,6 +14,7 @@ use crate::host::join;
 use crate::load::{self, Round};
 use crate::server::Server;
 use crate::table::{Better, Table};
+use crate::workloads::LATENCY;
 
 const MOVE_EVERY: Duration = Duration::from_millis(40);
 const HOT_RATE: u32 = 20_000;
@@ -86,7 +87,7 @@ pub fn measure_balancing(setup: &Setup) -> Result<Table> {
 fn pauses(setup: &Setup, record: &mut impl FnMut(&str, f64)) -> Result<()> {
     let server = start(setup, 2, "off")?;
     server.create("moving", 1, &[])?;
-    let workload = format!("{} --duration {}", load::LATENCY, setup.seconds(4.0).max(1.0));
+    let workload = LATENCY.command_lasting(setup, setup.seconds(4.0).max(1.0), setup.placement.pacing());
     let (round, mut pauses) = thread::scope(|scope| {
         let (load, mut pauses) =
             (scope.spawn(|| Round::run(setup, &server, "moving", &workload)), Vec::new());
@@ -112,9 +113,9 @@ fn crowd(setup: &Setup, server: &Server, rates: &[u32], connections: usize) -> R
         move_to(server, &topic, 0)?;
     }
     let produce = |(topic, rate): (String, &u32)| {
-        let workload = format!(
-            "produce --batch-size 0 --linger-ms 0 --duration 90 --rate {rate} --connections {connections}"
-        );
+        let rate = load::rate_flags(f64::from(*rate), setup.placement.pacing());
+        let workload =
+            format!("produce --batch-size 0 --linger-ms 0 --duration 90 {rate} --connections {connections}");
         let mut command = load::command(setup, server, &topic, &workload);
         command.stdout(Stdio::null());
         Process::spawn(command)

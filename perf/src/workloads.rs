@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use shardlog_bench::Flow;
+use shardlog_bench::{Flow, Pacing};
 
 use crate::floor::{BARE_BYTES, Floor, Job, Shape};
-use crate::load::Round;
+use crate::load::{Round, rate_flags};
 use crate::sample::{Figures, Sample};
 use crate::server::Server;
 use crate::{Measurement, Setup, host};
@@ -149,17 +149,20 @@ pub const ALL: [Workload; 17] = [
 impl Workload {
     /// A subcommand of `shardlog bench`, and its flags.
     pub fn command(&self, setup: &Setup) -> String {
+        self.command_lasting(setup, setup.seconds(self.seconds), setup.placement.pacing())
+    }
+
+    /// The same for a round of `seconds`, to which `--scale` is not applied.
+    pub fn command_lasting(&self, setup: &Setup, seconds: f64, pacing: Pacing) -> String {
         let Workload { content, connections, in_flight, .. } = self;
         let mut line = match self.kind {
             Kind::Produce => format!("produce --in-flight {in_flight}"),
             Kind::Consume => "consume".to_owned(),
             Kind::EndToEnd { readers } => format!("end-to-end --readers {readers} --in-flight {in_flight}"),
         };
-        let (seconds, threads) = (setup.seconds(self.seconds), setup.placement.load_threads());
+        let threads = setup.placement.load_threads();
         line += &format!(" {content} --connections {connections} --threads {threads} --duration {seconds}");
-        line.extend(
-            self.rate.map(|rate| format!(" --rate {rate} --linger-ms 0{}", setup.placement.pacing_flag())),
-        );
+        line.extend(self.rate.map(|rate| format!(" {} --linger-ms 0", rate_flags(rate.into(), pacing))));
         line.extend(self.records.map(|records| format!(" --num-records {}", setup.count(records))));
         line
     }

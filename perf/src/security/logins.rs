@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use shardlog_bench::Pacing;
 use shardlog_client::ClientSecurity;
 use shardlog_client::session::Session;
 
@@ -14,9 +15,10 @@ use super::Certified;
 use crate::Setup;
 use crate::admin::TIMEOUT;
 use crate::host::{join, take_idle_priority};
-use crate::load::{self, Round};
+use crate::load::Round;
 use crate::sample::Sample;
 use crate::table::{Better, Table};
+use crate::workloads::LATENCY;
 
 const AT_ONCE: usize = 200;
 const MODULE: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
@@ -37,7 +39,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let address = server.load_address();
     let security = ClientSecurity::load(&certified.client.iter().cloned().collect())?;
     // It sleeps between requests, so that the logins can use its core.
-    let line = format!("{} --sleep --duration {}", load::LATENCY, setup.seconds(3.0));
+    let line = LATENCY.command_lasting(setup, setup.seconds(3.0), Pacing::Sleep);
     let latency = || Round::run(setup, &server, "latency", &line).map(|round| Sample::of(&round, 0.0));
     latency()?;
 
