@@ -113,6 +113,17 @@ impl Cluster {
         self.servers.iter().map(|server| Ok(server.meter.cpu()?)).collect()
     }
 
+    /// Their sum, in seconds.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        Ok(self.cpu()?.into_iter().sum::<Duration>().as_secs_f64())
+    }
+
+    /// As [`Server::settle_for_latency`].
+    pub fn settle_for_latency(&self, setup: &Setup) -> Result<()> {
+        self.servers[1..].iter().try_for_each(|server| server.rest(setup))?;
+        self.servers[0].settle_for_latency(setup)
+    }
+
     /// As [`Server::settle`].
     pub fn settle(&self, setup: &Setup) -> Result<()> {
         self.servers[1..].iter().try_for_each(|server| server.rest(setup))?;

@@ -1,6 +1,6 @@
 //! The OpenMessaging Benchmark's usual shape on three brokers, through shardlog's client for both clusters.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -53,8 +53,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's peak."));
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
-            cluster.servers.iter().try_for_each(|server| server.rest(setup))?;
-            host::ready_for_latency(setup)?;
+            cluster.settle_for_latency(setup)?;
             let (sample, unsent) = sample(setup, cluster, &format!("--rate {rate}"))?;
             if unsent > 0 {
                 table.note(format!("In one round {} did not sustain that rate.", cluster.name()));
@@ -70,10 +69,12 @@ fn sample(setup: &Setup, cluster: &Cluster, flags: &str) -> Result<(Sample, u64)
     let (seconds, threads) = (setup.seconds(SECONDS), setup.placement.load_threads());
     let (line, first) =
         (format!("{SHAPE} {flags} --threads {threads} --duration {seconds}"), &cluster.servers[0]);
-    let cpu = || cluster.cpu().map(|each| each.iter().sum::<Duration>().as_secs_f64());
-    let before = cpu()?;
+    let before = cluster.cpu_seconds()?;
     let (mut report, machine) =
         host::machine_cpu(&first.data_dir, || load::report(setup, first, TOPIC, &line))?;
     let unsent = std::mem::take(&mut report.unsent_records);
-    Ok((Sample { cpu_seconds: cpu()? - before, ..Sample::of(&Round::of(report)?, machine) }, unsent))
+    Ok((
+        Sample { cpu_seconds: cluster.cpu_seconds()? - before, ..Sample::of(&Round::of(report)?, machine) },
+        unsent,
+    ))
 }

@@ -2,7 +2,7 @@
 //!
 //! Neither cluster is frozen for the other's turn, since its brokers would take each other for dead.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
@@ -36,10 +36,9 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
             cluster.settle(setup)?;
-            let cpu = || cluster.cpu().map(|each| each.iter().sum::<Duration>().as_secs_f64());
-            let before = cpu()?;
+            let before = cluster.cpu_seconds()?;
             let flow = produce(setup, cluster, TOPIC, SHAPE, RECORDS)?.flow;
-            let cost = (cpu()? - before) / flow.bytes as f64 * 1e9;
+            let cost = (cluster.cpu_seconds()? - before) / flow.bytes as f64 * 1e9;
             table.record("replicated MB/s", Better::Higher, column, flow.megabytes_per_second);
             table.record("replicated cpu-s/GB", Better::Lower, column, cost);
             last_columns_rates.extend((column + 1 == clusters.len()).then_some(flow.records_per_second));
@@ -53,7 +52,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let workload = format!("end-to-end {SHAPE} {rate} --duration {}", setup.seconds(SECONDS));
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
-            cluster.settle(setup)?;
+            cluster.settle_for_latency(setup)?;
             let report = load::report(setup, &cluster.servers[0], TOPIC, &workload)?;
             let latency =
                 report.consumed.and_then(|flow| flow.latency_ms).context("no record was consumed")?;
