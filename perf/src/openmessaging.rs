@@ -43,7 +43,14 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
             cluster.settle(setup)?;
-            let (sample, _) = sample(setup, cluster, &peak)?;
+            // The other cluster is not frozen: its timers and its compiler run on.
+            let others = || -> Result<f64> {
+                let others = clusters.iter().enumerate().filter(|(other, _)| *other != column);
+                others.map(|(_, cluster)| cluster.cpu_seconds()).sum()
+            };
+            let before = others()?;
+            let (mut sample, _) = sample(setup, cluster, &peak)?;
+            sample.machine_cpu_seconds -= others()? - before;
             sample.record(&mut table, TOPIC, Figures::Bytes, column);
             rates.extend((column + 1 == clusters.len()).then_some(sample.records / sample.seconds));
         }
