@@ -147,7 +147,7 @@ impl Contest<'_> {
             Client::Java => {
                 // As many records again come first, untimed, for the compiler. A payload from a file
                 // spares the tool making a random one for each record.
-                command = Jvm::Production.command("org.apache.kafka.tools.ProducerPerformance", cpus)?;
+                command = Jvm::Client.command("org.apache.kafka.tools.ProducerPerformance", cpus)?;
                 command.args(["--bootstrap-server", address, "--topic", TOPIC, "--throughput", "-1"]);
                 command.args([
                     "--num-records",

@@ -14,6 +14,8 @@ pub enum Jvm {
     QuickStart,
     /// The flags of Kafka's own start script. For measurements.
     Production,
+    /// The same with a heap that grows on demand, to 512 MiB. For measuring a client's memory.
+    Client,
 }
 
 impl Jvm {
@@ -23,6 +25,15 @@ impl Jvm {
             Jvm::Production => &[
                 "-Xms1g",
                 "-Xmx1g",
+                "-server",
+                "-XX:+UseG1GC",
+                "-XX:MaxGCPauseMillis=20",
+                "-XX:InitiatingHeapOccupancyPercent=35",
+                "-XX:+ExplicitGCInvokesConcurrent",
+                "-XX:MaxInlineLevel=15",
+            ],
+            Jvm::Client => &[
+                "-Xmx512m",
                 "-server",
                 "-XX:+UseG1GC",
                 "-XX:MaxGCPauseMillis=20",
