@@ -3,11 +3,13 @@
 //! A shard reads a [`Slot`] without a lock. Only filling one takes the [`Cache`]'s, and that
 //! follows a blocking open, so never happens on a shard; nor, therefore, does an eviction's close.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use arc_swap::ArcSwapOption;
+
+/// How many slots an eviction looks at.
+const CANDIDATES: usize = 8;
 
 /// A place for a value that the cache may take away.
 pub(crate) struct Slot<T> {
@@ -33,10 +35,12 @@ impl<T> Slot<T> {
     }
 }
 
-/// Evicts by the clock algorithm: a slot used since the hand last passed gets another round.
+/// Evicts, of a few slots at a random place, one that has not been used since it was last looked at.
+///
+/// Producers write to their partitions in turn. With one more of those than fit, evicting the oldest would miss each time.
 pub(crate) struct Cache<T> {
     capacity: usize,
-    filled: Mutex<VecDeque<Weak<Slot<T>>>>,
+    filled: Mutex<Vec<Weak<Slot<T>>>>,
 }
 
 impl<T> Cache<T> {
@@ -62,17 +66,16 @@ impl<T> Cache<T> {
             filled.shrink_to(2 * live);
             filled.reserve(live);
         }
-        let (mut evicted, mut reprieves) = (None, filled.len());
-        while filled.len() >= self.capacity {
-            let Some(oldest) = filled.pop_front().and_then(|oldest| oldest.upgrade()) else { continue };
-            if reprieves > 0 && oldest.used.swap(false, Ordering::Relaxed) {
-                reprieves -= 1;
-                filled.push_back(Arc::downgrade(&oldest));
-            } else {
-                evicted = oldest.take();
-            }
+        let len = filled.len();
+        let mut evicted = None;
+        if len >= self.capacity {
+            let first = fastrand::usize(..len);
+            let is_idle =
+                |&at: &usize| filled[at].upgrade().is_none_or(|it| !it.used.swap(false, Ordering::Relaxed));
+            let idle = (first..first + CANDIDATES.min(len)).map(|at| at % len).find(is_idle);
+            evicted = filled.swap_remove(idle.unwrap_or(first)).upgrade().and_then(|it| it.take());
         }
-        filled.push_back(Arc::downgrade(slot));
+        filled.push(Arc::downgrade(slot));
         evicted
     }
 }
@@ -89,10 +92,21 @@ mod tests {
             cache.fill(slot, number);
             assert!(slots[0].get().is_some());
         }
-        assert_eq!(
-            slots.iter().filter_map(|slot| slot.get()).map(|value| *value).collect::<Vec<_>>(),
-            [0, 8, 9]
-        );
+        assert_eq!(slots.iter().filter_map(|slot| slot.get()).count(), 3);
+    }
+
+    #[test]
+    fn going_round_a_few_more_slots_than_fit_seldom_misses() {
+        fastrand::seed(1);
+        let cache = Cache::new(1000);
+        let slots: Vec<Arc<Slot<()>>> = (0..1010).map(|_| Arc::default()).collect();
+        let round = || {
+            let missing = slots.iter().filter(|slot| slot.get().is_none());
+            missing.inspect(|slot| _ = cache.fill(slot, ())).count()
+        };
+        assert_eq!(round(), 1010);
+        let misses: usize = (0..10).map(|_| round()).sum();
+        assert!(misses < 1010, "{misses} in 10,100");
     }
 
     #[test]
