@@ -14,9 +14,30 @@ const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 const SPARE_BYTES: usize = 8 << 20;
 
 thread_local! {
-    // Last in, first out: the buffer just freed is the one still in the CPU's cache, and unlike a
-    // fresh allocation it takes no page faults.
-    static SPARES: RefCell<[Vec<Vec<u8>>; CLASSES]> = RefCell::default();
+    static SPARES: RefCell<[Spares; CLASSES]> = RefCell::default();
+}
+
+/// Those of one size.
+#[derive(Default)]
+struct Spares {
+    /// Last in, first out: the buffer just freed is the one still in the CPU's cache, and unlike a
+    /// fresh allocation it takes no page faults.
+    stack: Vec<Vec<u8>>,
+    /// How many at its bottom have lain there since it was last trimmed.
+    idle: usize,
+}
+
+impl Spares {
+    fn take(&mut self) -> Option<Vec<u8>> {
+        let spare = self.stack.pop();
+        self.idle = self.idle.min(self.stack.len());
+        spare
+    }
+
+    fn trim(&mut self) {
+        self.stack.drain(..self.idle.div_ceil(2));
+        self.idle = self.stack.len();
+    }
 }
 
 fn class_of(size: usize) -> usize {
@@ -36,13 +57,19 @@ impl Buffer {
     /// `permit` is given back with the memory.
     pub fn new(capacity: usize, permit: Option<Permit>) -> Self {
         let size = if capacity > LARGEST { capacity } else { capacity.next_power_of_two().max(SMALLEST) };
-        let spare = (size <= LARGEST).then(|| SPARES.with_borrow_mut(|spares| spares[class_of(size)].pop()));
+        let spare = (size <= LARGEST).then(|| SPARES.with_borrow_mut(|spares| spares[class_of(size)].take()));
         Self {
             memory: spare.flatten().unwrap_or_else(|| vec![0; size]),
             filled: 0,
             capacity,
             _permit: permit,
         }
+    }
+
+    /// Frees half of the spares that this thread has not needed since the last call. A buffer becomes a spare of the
+    /// thread that drops it, so without this a shard that takes the others' batches would fill up with them.
+    pub fn trim_spares() {
+        SPARES.with_borrow_mut(|spares| spares.iter_mut().for_each(Spares::trim));
     }
 
     #[inline]
@@ -89,7 +116,7 @@ impl Drop for Buffer {
         if size <= LARGEST {
             // Fails only while the thread exits, and then the memory is simply freed.
             let _ = SPARES.try_with(|spares| {
-                let spares = &mut spares.borrow_mut()[class_of(size)];
+                let spares = &mut spares.borrow_mut()[class_of(size)].stack;
                 if (spares.len() + 1) * size <= SPARE_BYTES {
                     spares.push(std::mem::take(&mut self.memory));
                 }
@@ -115,5 +142,17 @@ mod tests {
         drop(slice);
         assert!(budget.try_take(10).is_some());
         assert_eq!(Buffer::new(250_000, None).unfilled().as_ptr(), address);
+    }
+
+    #[test]
+    fn spares_dwindle_to_those_that_are_in_use() {
+        let use_at_once = |count| drop(Vec::from_iter((0..count).map(|_| Buffer::new(1, None))));
+        use_at_once(10);
+        let left = [(); 6].map(|()| {
+            use_at_once(2);
+            Buffer::trim_spares();
+            SPARES.with_borrow(|spares| spares[0].stack.len())
+        });
+        assert_eq!(left, [10, 6, 4, 3, 2, 2]);
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
-use shardlog_shards::{Leaning, ShardId, Signal, task};
+use shardlog_shards::{Buffer, Leaning, ShardId, Signal, task};
 use shardlog_wire::produce::{Refusal, Stored};
 
 use super::Shard;
@@ -143,11 +143,12 @@ impl Shard {
         self.links.borrow()[ticket.link].fill(ticket.place, outcome, ticket.laps);
     }
 
-    /// One sweep a second costs less than a timer for each read.
-    pub(super) async fn expire_links(self: Rc<Self>) {
+    /// Ends the connections whose time is up, among other chores. One sweep a second costs less than a timer for each read.
+    pub(super) async fn sweep_links(self: Rc<Self>) {
         loop {
             task::sleep(Duration::from_secs(1)).await;
             self.book_all_usage();
+            Buffer::trim_spares();
             let now = Instant::now();
             for (_, link) in self.links.borrow().iter() {
                 if link.deadline.get().is_some_and(|deadline| deadline <= now) {

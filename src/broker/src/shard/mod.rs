@@ -129,7 +129,7 @@ impl Shard {
         });
         task::spawn(shard.clone().end_turns());
         task::spawn(shard.clone().write_behind());
-        task::spawn(shard.clone().expire_links());
+        task::spawn(shard.clone().sweep_links());
         task::spawn(shard.clone().time_acks());
         task::spawn(shard.clone().keep_reporting());
         task::spawn(shard.clone().keep_watching_followers());
