@@ -31,7 +31,7 @@ use crate::api::{self, Context, fetch};
 use crate::config::one_line;
 use crate::plane::Resources;
 use crate::security::{Allowance, Identity, On, Pass};
-use crate::shard::{Link, Shard, weight};
+use crate::shard::{Link, Refusals, Shard, weight};
 
 /// How much a connection reads and sends before the shard's others get a turn.
 const TURN_BYTES: usize = 256 << 10;
@@ -72,6 +72,8 @@ pub(crate) struct Session {
     input: Input,
     fetches: fetch::Sessions,
     seat: Seat,
+    /// For partitions that this broker had yet to learn of, by a hash of their labels and indexes.
+    refusals: Refusals<u64>,
     /// Whether it has passed its listener's handshake and login.
     is_known: bool,
     identity: Identity,
@@ -89,6 +91,7 @@ impl Session {
             input: Input::new(resources.config.socket_request_max_bytes),
             fetches: fetch::Sessions::default(),
             seat: Seat::new(resources.connections_on.len()),
+            refusals: Refusals::default(),
             is_known: false,
             identity: Identity::anonymous(peer.ip()),
             login: None,
@@ -206,7 +209,7 @@ impl Connection<'_> {
                         &self.cx,
                         self.link,
                         request,
-                        &mut self.session.seat.affinity,
+                        (&mut self.session.seat.affinity, &mut self.session.refusals),
                         now_ms,
                     )?;
                     self.session.input.consume(len);

@@ -85,8 +85,6 @@ pub(super) struct Pipeline {
     /// A producer mostly names the same topic as last time. With the view's serial number then.
     last: Option<(Rc<Target>, u64)>,
     decoded: ProduceRequest,
-    /// For partitions that this broker had yet to learn of, by a hash of their labels and indexes.
-    refusals: Refusals<u64>,
 }
 
 impl Pipeline {
@@ -106,7 +104,7 @@ impl Pipeline {
         cx: &Context,
         link: &Link,
         (head, buffer, message): (ResponseHead, &Bytes, &[u8]),
-        affinity: &mut Affinity<PartitionId>,
+        (affinity, refusals): (&mut Affinity<PartitionId>, &mut Refusals<u64>),
         now_ms: i64,
     ) -> Result<(), Malformed> {
         if !(3..=13).contains(&head.version) {
@@ -138,8 +136,7 @@ impl Pipeline {
             for partition in &request.partitions[topic.partitions.clone()] {
                 self.indexes.push_back(partition.index);
                 let records = &message[partition.records.clone()];
-                let place =
-                    may_transact.and_then(|()| target.locate(partition.index, records, &mut self.refusals));
+                let place = may_transact.and_then(|()| target.locate(partition.index, records, refusals));
                 match place {
                     Ok(_) | Err(ErrorCode::InvalidTopicException) if !(-1..=1).contains(&request.acks) => {
                         link.push(Err(Refusal::Code(ErrorCode::InvalidRequiredAcks)))
