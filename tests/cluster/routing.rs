@@ -46,9 +46,14 @@ fn an_error_names_the_new_leader_and_its_address() {
 
 /// Broker `n` is in `rack-n`, and broker 2 leads.
 fn in_racks() -> (Cluster, Topic) {
+    in_racks_with(|_| {})
+}
+
+fn in_racks_with(prepare: impl FnOnce(&mut Cluster)) -> (Cluster, Topic) {
     let selector = ("replica.selector.class", "org.apache.kafka.common.replica.RackAwareReplicaSelector");
     let mut cluster = Cluster::stopped(3, &[selector]);
     cluster.ids().into_iter().for_each(|id| _ = cluster[id].set("broker.rack", format!("rack-{id}")));
+    prepare(&mut cluster);
     cluster.launch();
     let topic = cluster.create_assigned("events", &[&[2, 1, 3]], &[]);
     (cluster, topic)
@@ -107,4 +112,33 @@ fn librdkafka_reads_from_the_follower_in_its_rack() {
         .wait_for_records(1);
     let have_sent_it = || std::array::from_fn::<_, 3, _>(|i| sent()[i] - before[i] > BYTES);
     wait_for_eq("the brokers that have sent the record", have_sent_it, [false, false, true]);
+}
+
+#[test]
+fn a_follower_sends_a_consumer_back_to_the_leader_for_an_offset_that_it_lacks() {
+    let (cluster, topic) = in_racks();
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    let fetch = request::fetch(&topic, [(0, 2)]).with_rack_id(text("rack-3"));
+    let partition = cluster[3].connect().call(&fetch).responses.remove(0).partitions.remove(0);
+    assert_eq!((error(partition.error_code), partition.preferred_read_replica.0), (None, 2));
+}
+
+#[test]
+fn consumers_leave_a_follower_that_has_left_the_isr() {
+    let (cluster, topic) = in_racks_with(|cluster| {
+        cluster[2].set("replica.lag.time.max.ms", "2000");
+        cluster[3].limit("fsize", 1 << 20);
+    });
+    let large = Batch::of([vec![b'x'; 300_000]]);
+    cluster.append(&topic, 0, &large);
+    let mut members = [Client::Java, Client::Librdkafka, Client::FranzGo].map(|client| {
+        let group = format!("{client:?}");
+        client.join_with(&cluster.bootstrap(), "events", &group, "range", &["client.rack=rack-3"])
+    });
+    members.iter_mut().for_each(|member| member.wait_for_records(1));
+    assert!(cluster[3].metrics().sum("shardlog_shard_sent_bytes_total", &[]) > 900_000.0);
+
+    (0..5).for_each(|_| _ = cluster.append(&topic, 0, &large));
+    assert!(!cluster.placement("events", 0).isr.contains(&3));
+    members.iter_mut().for_each(|member| member.wait_for_records(6));
 }

@@ -83,7 +83,7 @@ impl Client {
         self.join_with(bootstrap, topic, group, assignor, &[])
     }
 
-    /// The same with `KEY=VALUE` settings, which only Java and librdkafka take.
+    /// The same with `KEY=VALUE` settings, which only Java, librdkafka and franz-go take.
     pub fn join_with(
         self,
         bootstrap: &str,

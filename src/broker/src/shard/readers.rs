@@ -42,10 +42,8 @@ impl Shard {
             (Reader::Consumer(nearer), Role::Leader(leader)) => {
                 from_leader(replica, leader, nearer.as_deref(), query, want)
             }
-            (Reader::Consumer(Some(_)), Role::Follower { .. })
-                if replica.isr_has(self.resources.config.node_id) =>
-            {
-                from_follower(replica, query, want)
+            (Reader::Consumer(Some(_)), &Role::Follower { leader, .. }) => {
+                from_follower(replica, self.resources.config.node_id, leader, query, want)
             }
             (Reader::Consumer(_), _) => Err(ErrorCode::NotLeaderOrFollower),
         }
@@ -133,10 +131,13 @@ fn from_leader(
     }
 }
 
-/// Only the leader can say that an offset is out of range, which makes a consumer skip or replay records.
-fn from_follower(replica: &Replica, query: &Query, want: &Want) -> Plan {
-    match compare(replica, want.offset, want.last_epoch) {
-        Comparison::Prefix => Ok((bare(replica, want), for_consumer(replica, query, want))),
-        _ => Err(ErrorCode::NotLeaderOrFollower),
+/// Only the leader can say that an offset is out of range, which makes a consumer skip or replay records. So a
+/// follower that cannot serve refers it there. After an error franz-go would keep asking here.
+fn from_follower(replica: &Replica, me: BrokerId, leader: BrokerId, query: &Query, want: &Want) -> Plan {
+    let part = bare(replica, want);
+    if replica.isr_has(me) && compare(replica, want.offset, want.last_epoch) == Comparison::Prefix {
+        Ok((part, for_consumer(replica, query, want)))
+    } else {
+        at_once(Part { preferred_replica: Some(leader), ..part })
     }
 }

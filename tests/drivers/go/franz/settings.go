@@ -19,17 +19,20 @@ import (
 	"shardlog/drivers/lines"
 )
 
-// security is added to the options of every client.
-var security []kgo.Opt
+// configured is added to the options of every client.
+var configured []kgo.Opt
 
 // configure takes librdkafka's names, since franz-go has none of its own.
 func configure(bootstrap string, settings map[string]string) string {
-	security = nil
+	configured = nil
 	if strings.HasSuffix(settings["security.protocol"], "SSL") {
-		security = append(security, kgo.DialTLSConfig(tlsConfig(settings)))
+		configured = append(configured, kgo.DialTLSConfig(tlsConfig(settings)))
 	}
 	if strings.HasPrefix(settings["security.protocol"], "SASL") {
-		security = append(security, kgo.SASL(mechanism(settings)))
+		configured = append(configured, kgo.SASL(mechanism(settings)))
+	}
+	if rack, ok := settings["client.rack"]; ok {
+		configured = append(configured, kgo.Rack(rack))
 	}
 	return cmp.Or(settings["bootstrap.servers"], bootstrap)
 }

@@ -52,7 +52,8 @@ func (d Driver) Main() {
 	case command == "round-trip" && d.Configure != nil:
 		records := input()
 		for number, file := range rest {
-			address := d.Configure(bootstrap, readSettings(file))
+			pairs := slices.Collect(strings.Lines(string(Must(os.ReadFile(file)))))
+			address := d.Configure(bootstrap, parseSettings(pairs))
 			d.Produce(address, topic+strconv.Itoa(number), 0, "none", records)
 			d.Read(address, topic+strconv.Itoa(number), 1, len(records))
 		}
@@ -67,6 +68,9 @@ func (d Driver) Main() {
 	case command == "join":
 		running, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 		defer stop()
+		if len(rest) > 2 {
+			bootstrap = d.Configure(bootstrap, parseSettings(rest[2:]))
+		}
 		d.Join(running, bootstrap, topic, rest[0], rest[1])
 	default:
 		log.Fatal("unknown command ", command)
@@ -112,9 +116,9 @@ func input() (records []Record) {
 	return records
 }
 
-func readSettings(file string) map[string]string {
+func parseSettings(pairs []string) map[string]string {
 	settings := map[string]string{}
-	for line := range strings.Lines(string(Must(os.ReadFile(file)))) {
+	for _, line := range pairs {
 		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
 		settings[key] = value
 	}
