@@ -173,6 +173,17 @@ fn dropping_an_uncommitted_tail_takes_one_sync_and_reads_little() {
 }
 
 #[test]
+fn a_producers_first_batch_that_was_cut_is_not_overtaken() {
+    let mut rig = Rig::new(small_segments());
+    rig.fill(1);
+    rig.queue(ONE, producer(7, 0, 0)).unwrap();
+    rig.write().unwrap();
+    rig.truncate(1).unwrap();
+    let sent = [1, 0, 1].map(|sequence| rig.queue(ONE, producer(7, 0, sequence)));
+    assert_eq!(sent, [Err(ErrorCode::OutOfOrderSequenceNumber), Ok(1), Ok(2)]);
+}
+
+#[test]
 fn a_cut_below_the_high_watermark_finds_producers_in_the_log() {
     let mut rig = Rig::new(small_segments());
     for (epoch, sequence) in
