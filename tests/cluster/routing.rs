@@ -121,6 +121,32 @@ fn a_follower_sends_a_consumer_back_to_the_leader_for_an_offset_that_it_lacks() 
     let fetch = request::fetch(&topic, [(0, 2)]).with_rack_id(text("rack-3"));
     let partition = cluster[3].connect().call(&fetch).responses.remove(0).partitions.remove(0);
     assert_eq!((error(partition.error_code), partition.preferred_read_replica.0), (None, 2));
+
+    let without_rack = cluster[3].connect().call(&request::fetch(&topic, [(0, 2)]));
+    assert_eq!(error(without_rack.responses[0].partitions[0].error_code), Some(NotLeaderOrFollower));
+}
+
+#[test]
+fn a_follower_serves_a_consumer_that_names_an_epoch_with_no_records_yet() {
+    let (mut cluster, topic) = in_racks();
+    cluster.append(&topic, 0, &Batch::of(["a"]));
+    cluster[2].restart();
+    cluster.wait_until_in_sync("events");
+    let placement = cluster.placement("events", 0);
+    let follower = if placement.leader == Some(3) { 1 } else { 3 };
+    for (offset, batches) in [(0, 1), (1, 0)] {
+        let mut fetch = request::fetch(&topic, [(0, offset)]).with_rack_id(text(&format!("rack-{follower}")));
+        fetch.topics[0].partitions[0].last_fetched_epoch = placement.leader_epoch;
+        let answer = || {
+            let part = cluster[follower].connect().call(&fetch).responses.remove(0).partitions.remove(0);
+            (
+                part.error_code,
+                part.preferred_read_replica.0,
+                Batch::decode_all(&part.records.unwrap_or_default()).len(),
+            )
+        };
+        wait_for_eq("the follower's answer", answer, (0, -1, batches));
+    }
 }
 
 #[test]

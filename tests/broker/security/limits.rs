@@ -95,9 +95,22 @@ fn a_consumer_gets_small_replies_and_cannot_shed_its_debt_by_connecting_again() 
     let first = it.user("ann").with_client_id("slow").call(&fetch);
     assert!((500..510).contains(&first.throttle_time_ms), "{}", first.throttle_time_ms);
     assert_eq!(Batch::decode_all(first.responses[0].partitions[0].records.as_ref().unwrap()).len(), 1);
-    it.user("bob").with_client_id("slow").call(&fetch);
+    let mut again = it.user("bob").with_client_id("slow");
+    while again.call(&fetch).responses.is_empty() {}
     assert!(began.elapsed() >= Duration::from_millis(500));
     assert_eq!(admin.call(&fetch).throttle_time_ms, 0);
+}
+
+#[test]
+fn a_new_consumer_hears_of_a_long_debt_at_once() {
+    let it = Guarded::start("SASL_PLAINTEXT", &[]);
+    let mut admin = it.broker.connect();
+    let topic = admin.create_topic("t", 1, &[]);
+    produce(&mut admin, &topic, 150_000);
+    assert_eq!(set_quota(&it, &[("user", Some("ann"))], "consumer_byte_rate", Some(1000.0)), None);
+
+    let replies = [(); 2].map(|()| it.user("ann").call(&request::fetch(&topic, [(0, 0)])));
+    assert_eq!(replies.map(|it| (it.responses.len(), it.throttle_time_ms)), [(1, 30_000), (0, 30_000)]);
 }
 
 #[test]

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use shardlog_cluster::access::{Measure, Quota, Rate};
-use shardlog_shards::task;
 
 use super::Identity;
 use crate::locked;
@@ -85,7 +84,6 @@ pub(crate) struct Allowance {
     /// By measure.
     buckets: RefCell<[Option<Arc<Bucket>>; 3]>,
     limits: Cell<[bool; 3]>,
-    has_fetched: Cell<bool>,
     /// The shard's time that no request has been charged with yet.
     spent: Cell<Duration>,
     resumes_at: Cell<Option<Instant>>,
@@ -134,16 +132,14 @@ impl Allowance {
         .await
     }
 
-    /// The most that a consumer's fetch should return, so that its pauses stay short. A connection's first waits
-    /// for the debt, which a client could otherwise shed by connecting again.
-    pub async fn admit_fetch(&self, all: &Buckets) -> usize {
-        let Some(rate) = self.buckets.borrow()[Measure::Fetched as usize].as_ref().map(|it| it.rate) else {
-            return usize::MAX;
-        };
-        if !self.has_fetched.replace(true) {
-            task::sleep(self.charge(all, Measure::Fetched, 0.0, Instant::now())).await;
-        }
-        (rate * all.window.as_secs_f64()) as usize
+    /// The most that a consumer's fetch should return, so that its pauses stay short.
+    pub fn fetch_bytes(&self, all: &Buckets) -> usize {
+        let bucket = &self.buckets.borrow()[Measure::Fetched as usize];
+        bucket.as_ref().map_or(usize::MAX, |it| (it.rate * all.window.as_secs_f64()) as usize)
+    }
+
+    pub fn owes_for_fetches(&self, all: &Buckets) -> bool {
+        self.charge(all, Measure::Fetched, 0.0, Instant::now()).as_millis() > 0
     }
 
     /// Records a request: its bytes if they count, the connection's time, and the weight of what it had the

@@ -42,7 +42,7 @@ pub(crate) use peer::Peer;
 pub(crate) use questions::{Addressed, Asked};
 use read::Awaited;
 pub(crate) use read::{Answer, Moment, Part, Payload, Query, Want};
-pub(crate) use readers::{Follower, Reader};
+pub(crate) use readers::{Follower, Reader, Whereabouts};
 pub(crate) use refusals::Refusals;
 pub(crate) use replica::Replica;
 use shardlog_cluster::PartitionId;

@@ -12,9 +12,16 @@ use super::{Part, Query, Replica, Shard, Want};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Reader {
-    /// If it may read from followers, with the other brokers that are nearer to it than this one.
-    Consumer(Option<Arc<[BrokerId]>>),
+    /// With its whereabouts, if it may read from followers.
+    Consumer(Option<Whereabouts>),
     Follower(Follower),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Whereabouts {
+    pub has_rack: bool,
+    /// The other brokers that are nearer to it than this one.
+    pub nearer: Arc<[BrokerId]>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +46,18 @@ impl Shard {
             (Reader::Follower(follower), _) => {
                 self.for_follower(replica, *follower, query.is_news, want, now)
             }
-            (Reader::Consumer(nearer), Role::Leader(leader)) => {
-                from_leader(replica, leader, nearer.as_deref(), query, want)
+            (Reader::Consumer(place), Role::Leader(leader)) => {
+                from_leader(replica, leader, place.as_ref().map(|it| &*it.nearer), query, want)
             }
-            (Reader::Consumer(Some(_)), &Role::Follower { leader, .. }) => {
-                from_follower(replica, self.resources.config.node_id, leader, query, want)
+            (Reader::Consumer(Some(_)), Role::Follower { .. })
+                if replica.isr_has(self.resources.config.node_id) && follower_can_serve(replica, want) =>
+            {
+                Ok((bare(replica, want), for_consumer(replica, query, want)))
+            }
+            // Only the leader can say that an offset is out of range, which makes a consumer skip or replay records.
+            // After an error franz-go would keep asking here. One without a rack came by stale metadata.
+            (Reader::Consumer(Some(Whereabouts { has_rack: true, .. })), &Role::Follower { leader, .. }) => {
+                at_once(Part { preferred_replica: Some(leader), ..bare(replica, want) })
             }
             (Reader::Consumer(_), _) => Err(ErrorCode::NotLeaderOrFollower),
         }
@@ -131,13 +145,10 @@ fn from_leader(
     }
 }
 
-/// Only the leader can say that an offset is out of range, which makes a consumer skip or replay records. So a
-/// follower that cannot serve refers it there. After an error franz-go would keep asking here.
-fn from_follower(replica: &Replica, me: BrokerId, leader: BrokerId, query: &Query, want: &Want) -> Plan {
-    let part = bare(replica, want);
-    if replica.isr_has(me) && compare(replica, want.offset, want.last_epoch) == Comparison::Prefix {
-        Ok((part, for_consumer(replica, query, want)))
-    } else {
-        at_once(Part { preferred_replica: Some(leader), ..part })
-    }
+/// A follower learns of epochs from records alone, so it may lack one that its leader accepts, and the two would refer a
+/// consumer back and forth. But nobody diverges within the current epoch, and at the end there is nothing to get wrong.
+fn follower_can_serve(replica: &Replica, want: &Want) -> bool {
+    let is_at_end = want.offset == replica.log.written().offset;
+    let last_epoch = want.last_epoch.filter(|&epoch| epoch != replica.role.epoch() && !is_at_end);
+    compare(replica, want.offset, last_epoch) == Comparison::Prefix
 }

@@ -41,7 +41,7 @@ func main() {
 
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
-	return lines.Must(kgo.NewClient(append(slices.Concat(configured, options), kgo.SeedBrokers(bootstrap), logger)...))
+	return lines.Must(kgo.NewClient(append(slices.Concat(configured, options), kgo.SeedBrokers(strings.Split(bootstrap, ",")...), logger)...))
 }
 
 func produce(bootstrap, topic string, partition int32, codec string, records []lines.Record) {

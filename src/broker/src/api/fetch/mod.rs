@@ -32,7 +32,7 @@ use shardlog_wire::{BrokerId, ErrorCode, Malformed, guard};
 use super::Context;
 use crate::plane::{Route, View};
 use crate::security::On;
-use crate::shard::{Answer, Follower, Part, Query, Reader, Shard, Want, weight};
+use crate::shard::{Answer, Follower, Part, Query, Reader, Shard, Want, Whereabouts, weight};
 
 pub(super) const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -54,13 +54,23 @@ pub(crate) async fn handle(
     // A follower's word commits records, and it reads those that are not committed.
     let claims_to_follow = matches!(reader, Reader::Follower(_));
     let is_follower = claims_to_follow && cx.rights.demand(Operation::ClusterAction, On::Cluster).is_ok();
-    let quota_bytes =
-        if is_follower { usize::MAX } else { cx.allowance.admit_fetch(&cx.shard.resources.buckets).await };
+    let (buckets, read_committed) = (&cx.shard.resources.buckets, request.isolation_level == 1);
+    let mut reply_with_nothing = |session| {
+        let throttle_time_ms = throttle(cx, is_follower, &[]);
+        ResponseWriter::begin(&mut out.bytes, head, session, read_committed, 0, throttle_time_ms)
+            .end(&mut out.bytes, 0);
+        Ok(())
+    };
+    // A client could otherwise shed its debt by connecting again.
+    let is_first = !std::mem::replace(&mut sessions.has_fetched, true);
+    if is_first && !is_follower && cx.allowance.owes_for_fetches(buckets) {
+        return reply_with_nothing(Ok(0));
+    }
+    let quota_bytes = if is_follower { usize::MAX } else { cx.allowance.fetch_bytes(buckets) };
     let now = Instant::now();
     let deadline = now + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let max_bytes = (request.max_bytes.max(0) as usize).min(cx.config.fetch_max_bytes).min(quota_bytes);
     let min_bytes = (request.min_bytes.max(0) as u64).min(max_bytes.max(1) as u64);
-    let read_committed = request.isolation_level == 1;
     if is_follower && !cx.serves_brokers() {
         return Err(Malformed::new(
             "a follower's Fetch came on a listener for clients; give all brokers one inter.broker.listener.name",
@@ -77,12 +87,7 @@ pub(crate) async fn handle(
     let (since, mut empty) = idle.unwrap_or(((now, cx.shard.view().serial), Vec::new()));
     let mut round = match sessions.begin(request, head.version, is_follower, &cx.shard.resources) {
         Ok(round) => round,
-        Err(code) => {
-            let throttle_time_ms = throttle(cx, is_follower, &[]);
-            ResponseWriter::begin(&mut out.bytes, head, Err(code), read_committed, 0, throttle_time_ms)
-                .end(&mut out.bytes, 0);
-            return Ok(());
-        }
+        Err(code) => return reply_with_nothing(Err(code)),
     };
 
     let mut hung_up = std::future::poll_fn(|task| hung_up(task, is_follower));
@@ -143,7 +148,7 @@ fn reader(view: &View, request: &FetchRequest, version: i16) -> Reader {
         let is_near = |rack: &Option<String>| rack.as_deref() == Some(request.rack_id.as_str());
         let nearer =
             brokers.values().filter(|it| is_near(&it.rack) && !is_near(&config.rack) && !it.stopping);
-        nearer.map(|it| it.id).collect()
+        Whereabouts { has_rack: !request.rack_id.is_empty(), nearer: nearer.map(|it| it.id).collect() }
     }))
 }
 

@@ -75,6 +75,7 @@ struct Session {
 pub(crate) struct Sessions {
     current: Option<Session>,
     pub(super) idle: Option<Idle>,
+    pub(super) has_fetched: bool,
 }
 
 /// The partitions of one fetch.
