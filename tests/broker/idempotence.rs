@@ -3,7 +3,7 @@
 use shardlog_harness::ResponseError::{
     InvalidProducerEpoch, OutOfOrderSequenceNumber, UnknownTopicOrPartition,
 };
-use shardlog_harness::{Batch, Broker, Connection, ResponseError, Topic, error, request};
+use shardlog_harness::{Batch, Broker, Connection, ResponseError, Topic, error, request, wait_until};
 
 struct Producer {
     connection: Connection,
@@ -63,18 +63,27 @@ fn a_gap_or_an_overlap_is_refused() {
 
 #[test]
 fn a_batch_does_not_overtake_one_that_came_before_its_partition() {
-    let broker = Broker::start();
+    let broker = Broker::start_with(&[("shard.count", "2")]);
     let mut connection = broker.connect();
     let (id, early) = (connection.producer_id(), Topic { name: "events".into(), id: Default::default() });
-    let mut send = |sequence| {
+    let send = |connection: &mut Connection, sequence| {
         let batch = Batch::of(["a"]).idempotent(id, 0, sequence).encode();
         let reply = connection.call_at(9, &request::produce(&early, [(0, batch)]));
         error(reply.responses[0].partition_responses[0].error_code)
     };
-    assert_eq!(send(0), Some(UnknownTopicOrPartition));
+    assert_eq!(send(&mut connection, 0), Some(UnknownTopicOrPartition));
     let topic = broker.connect().create_topic("events", 1, &[]);
     broker.connect().append(&topic, 0, &Batch::of(["another's"]));
-    assert_eq!([1, 0, 1].map(send), [Some(UnknownTopicOrPartition), None, None]);
+
+    let lure = broker.connect().create_topic("lure", 1, &[]);
+    for shard in 0..2 {
+        broker.move_partition("lure", 0, shard);
+        wait_until("the connection to follow its partition", || {
+            (0..200).for_each(|_| _ = connection.append(&lure, 0, &Batch::of(["b"])));
+            broker.metrics().sum("shardlog_shard_connections", &[("shard", &shard.to_string())]) == 1.0
+        });
+    }
+    assert_eq!([1, 0, 1].map(|it| send(&mut connection, it)), [Some(UnknownTopicOrPartition), None, None]);
 }
 
 #[test]
