@@ -123,6 +123,7 @@ fn a_restored_etcd_takes_up_all_that_happened_after_its_snapshot() {
     assert_eq!([&row(&outcome, "grown")["from"], &row(&outcome, "new")["from"]], ["etcd", "disks"]);
     let held = json!(["cleanup.policy=delete", "unclean.leader.election.enable=true"]);
     assert_eq!(row(&outcome, "behind")["held"], held);
+    assert_eq!(row(&outcome, "new")["held"][0], "cleanup.policy=unknown");
     assert_eq!(adopt(&cluster[3], ALL)["state"], "not needed");
 
     // The broker that lacks records comes first.

@@ -76,7 +76,7 @@ impl Controller<'_> {
         }
         self.notices.extend(tallies.offline.notice("have no leader"));
         self.notices.extend(tallies.recovered.notice(
-            "lost all their in-sync replicas to unclean stops, and are now led by the one with the most records",
+            "had no replica known to be whole, after unclean stops or an adoption, and are now led by the one with the most records",
         ));
         self.make_first_user();
         // Last, since this is what ends `restarted`.

@@ -33,8 +33,8 @@ pub const OWN_KEYS: &[&str] = &[
 /// Kafka's keys that have another default here.
 #[rustfmt::skip]
 pub const UNLIKE_KAFKA: &[&str] = &[
-    "broker.session.timeout.ms", "listeners", "log.dir", "node.id", "socket.listen.backlog.size",
-    "socket.receive.buffer.bytes", "socket.send.buffer.bytes",
+    "broker.session.timeout.ms", "listeners", "log.dir", "node.id", "sasl.server.max.receive.size",
+    "socket.listen.backlog.size", "socket.receive.buffer.bytes", "socket.send.buffer.bytes",
 ];
 
 /// Markdown that follows a key's own description.

@@ -179,7 +179,9 @@ impl Planner<'_> {
                 Some(topic_key(key)?.resolve(&settings, &layers)?.to_string())
             };
             if let Some(value) = self.reports.iter().filter_map(in_force).find(|value| value != safe) {
-                held.insert(key.into(), value);
+                // Shown the brokers' default, an operator would have a compacted topic's records deleted.
+                let is_guess = stored.is_none() && key == "cleanup.policy";
+                held.insert(key.into(), if is_guess { "unknown".into() } else { value });
                 settings.insert(key.into(), safe.into());
             }
         }
