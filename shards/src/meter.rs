@@ -7,6 +7,7 @@ use nix::time::ClockId;
 
 thread_local! {
     static BUSY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static TASK_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static LONGEST_RUN: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
@@ -27,8 +28,15 @@ pub fn take_longest_stall() -> Duration {
     LONGEST_RUN.take()
 }
 
+/// The time since its start that the shard spent in tasks, without the one that is running.
+#[inline]
+pub(crate) fn task_time() -> Duration {
+    TASK_TIME.get()
+}
+
 #[inline]
 pub(crate) fn note_run(took: Duration) {
+    TASK_TIME.set(TASK_TIME.get() + took);
     LONGEST_RUN.set(LONGEST_RUN.get().max(took));
 }
 

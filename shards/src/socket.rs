@@ -13,6 +13,7 @@ use futures_lite::{AsyncRead, AsyncWriteExt};
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send, sendmsg};
 
+use crate::meter;
 use crate::outbound::{FileRange, MemoryRange, Outbound, Range, STAYS_CACHED, reload};
 use crate::task::{self, Turn};
 
@@ -35,15 +36,21 @@ struct Guess {
 
 impl Guess {
     const TRIES: u8 = 3;
-    /// A shard is busy if its reads follow one another this closely.
     const BUSY_GAP: Duration = Duration::from_micros(15);
+
+    /// Whether a shard that spent `worked` in tasks, of the `gap` between two reads, had next to no rest. The
+    /// executor's own work grows with that of the tasks.
+    fn is_busy(gap: Duration, worked: Duration) -> bool {
+        gap < Self::BUSY_GAP + worked + worked / 4
+    }
 
     fn after_emptying() -> Self {
         thread_local! {
-            static LAST_READ: Cell<Option<Instant>> = const { Cell::new(None) };
+            static LAST_READ: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
         }
-        let now = Instant::now();
-        let is_busy = LAST_READ.replace(Some(now)).is_some_and(|last| now - last < Self::BUSY_GAP);
+        let (now, worked) = (Instant::now(), meter::task_time());
+        let last = LAST_READ.replace(Some((now, worked)));
+        let is_busy = last.is_some_and(|(then, before)| Self::is_busy(now - then, worked - before));
         Self { tries_left: if is_busy { Self::TRIES } else { 0 }, turn: None }
     }
 }
@@ -197,6 +204,13 @@ mod tests {
 
     use super::*;
     use crate::mailbox::tests::on_shard;
+
+    #[test]
+    fn a_shard_is_busy_by_its_rest_between_reads_and_not_by_their_distance() {
+        let is_busy = |gap, worked| Guess::is_busy(Duration::from_micros(gap), Duration::from_micros(worked));
+        assert!(is_busy(5, 0) && is_busy(200, 180));
+        assert!(!is_busy(50, 20) && !is_busy(1000, 500));
+    }
 
     #[test]
     fn bytes_and_ranges_arrive_in_order_through_a_full_buffer_and_a_move() {
