@@ -66,12 +66,17 @@ impl Sample {
             Figures::Records => (("records/s", self.records), "Mrec", self.records / 1e6),
             Figures::Bytes => (("MB/s", self.bytes / 1e6), "GB", self.bytes / 1e9),
         };
-        match figures {
-            Figures::Latency => self.record_latency(table, name, column),
-            _ => table.record(&format!("{name} {}", rate.0), Better::Higher, column, rate.1 / self.seconds),
-        }
-        for (whose, seconds) in [("cpu", self.cpu_seconds), ("machine-cpu", self.machine_cpu_seconds)] {
-            table.record(&format!("{name} {whose}-s/{per}"), Better::Lower, column, seconds / amount);
+        let record_cost = |table: &mut Table, whose, seconds: f64| {
+            table.record(&format!("{name} {whose}-s/{per}"), Better::Lower, column, seconds / amount)
+        };
+        if let Figures::Latency = figures {
+            // The machine's CPU time is not to be trusted where cores keep going to sleep.
+            self.record_latency(table, name, column);
+            record_cost(table, "cpu", self.cpu_seconds);
+        } else {
+            table.record(&format!("{name} {}", rate.0), Better::Higher, column, rate.1 / self.seconds);
+            record_cost(table, "cpu", self.cpu_seconds);
+            record_cost(table, "machine-cpu", self.machine_cpu_seconds);
         }
         if self.load_was_the_limit {
             table.note_limit(name, column);
