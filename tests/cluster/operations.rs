@@ -140,8 +140,7 @@ fn an_interrupted_rebalance_is_finished_by_the_next_which_removes_its_throttle()
     let mut first = Process::spawn(&cli.command("cluster rebalance --throttle 1000"), "");
     let listed = || cli.json("cluster reassignments").as_array().unwrap().len();
     wait_for_eq("the reassignments", listed, 2);
-    // Not SIGINT, which a program ignores if a script started these tests in the background.
-    first.signal(Signal::SIGTERM);
+    first.signal(Signal::SIGINT);
     first.wait();
     assert_eq!((listed(), &cli.json("cluster status")["throttle"]), (2, &json!(1000)));
 

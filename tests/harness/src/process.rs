@@ -169,7 +169,9 @@ impl Finished {
 
 /// The same command, whose process ends even if the tests are killed.
 fn tied_to_this_process(command: &Command) -> Command {
-    let mut tied = shardlog_kafka::command(command.get_program());
+    let mut tied = shardlog_kafka::command("env");
+    // Tests that a script started in the background ignore SIGINT, and would pass that on.
+    tied.arg("--default-signal=INT").arg(command.get_program());
     tied.args(command.get_args()).current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
     for (key, value) in command.get_envs() {
         match value {
