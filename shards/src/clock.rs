@@ -1,4 +1,4 @@
-//! Time for measuring, in microseconds. A shard reads the clock whenever it polls a task or takes a batch of
+//! Time for measuring, in microseconds. A shard reads the clock between tasks and whenever it takes a batch of
 //! messages, and [`recent`] gives that reading again at no cost.
 
 use std::cell::Cell;

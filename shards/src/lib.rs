@@ -21,6 +21,7 @@ pub mod numa;
 mod outbound;
 mod placement;
 mod pool;
+mod reactor;
 pub mod ring;
 mod runtime;
 mod signal;

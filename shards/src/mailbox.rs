@@ -6,12 +6,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_channel::{mpsc, oneshot};
 use futures_lite::{StreamExt, future};
 
-use crate::{ShardId, Signal, StartError, meter, runtime, task};
+use crate::{ShardId, Signal, StartError, clock, runtime, task};
 
 type Message<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 
@@ -45,10 +45,8 @@ impl<S: 'static> Shards<S> {
                     // One batch from each peer is a fair share of a turn.
                     for _ in 0..64 {
                         let Some(batch) = mailbox.next().await else { return };
-                        let began = Instant::now();
-                        crate::clock::note(began);
+                        clock::now();
                         batch.into_iter().for_each(|message| message(&state));
-                        meter::note_run(began.elapsed());
                     }
                     task::next_turn().await;
                 }

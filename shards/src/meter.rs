@@ -1,20 +1,24 @@
 //! How the calling shard spends its time.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
+use crate::clock;
+
 thread_local! {
+    /// When the last task's run, or the last turn, ended.
+    static LAST: Cell<Instant> = Cell::new(Instant::now());
+    static RUNS: Cell<u64> = const { Cell::new(0) };
     static BUSY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
-    static TASK_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static LONGEST_RUN: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
-/// The time since its start that the shard had work: neither sleep nor spinning counts.
+/// The time since its start that the shard had work, without the task that is running. Neither sleep nor spinning
+/// counts.
+#[inline]
 pub fn busy_time() -> Duration {
-    // Reading the executor's figures resets them.
-    BUSY.set(BUSY.get() + glommio::executor().executor_stats().total_runtime());
     BUSY.get()
 }
 
@@ -28,16 +32,36 @@ pub fn take_longest_stall() -> Duration {
     LONGEST_RUN.take()
 }
 
-/// The time since its start that the shard spent in tasks, without the one that is running.
+/// How often a task has been polled.
 #[inline]
-pub(crate) fn task_time() -> Duration {
-    TASK_TIME.get()
+pub(crate) fn runs() -> u64 {
+    RUNS.get()
+}
+
+/// A task has just been polled.
+#[inline]
+pub(crate) fn note_run() {
+    let took = lap();
+    RUNS.set(RUNS.get() + 1);
+    BUSY.set(BUSY.get() + took);
+    LONGEST_RUN.set(LONGEST_RUN.get().max(took));
+}
+
+/// Returns the time.
+#[inline]
+pub(crate) fn begin_turn(after_rest: bool) -> Instant {
+    let took = lap();
+    if !after_rest {
+        BUSY.set(BUSY.get() + took);
+    }
+    LAST.get()
 }
 
 #[inline]
-pub(crate) fn note_run(took: Duration) {
-    TASK_TIME.set(TASK_TIME.get() + took);
-    LONGEST_RUN.set(LONGEST_RUN.get().max(took));
+fn lap() -> Duration {
+    let now = Instant::now();
+    clock::note(now);
+    now.saturating_duration_since(LAST.replace(now))
 }
 
 #[cfg(test)]
@@ -47,13 +71,15 @@ mod tests {
     use crate::task;
 
     #[test]
-    fn a_task_that_blocks_is_a_stall_and_counts_as_work() {
+    fn a_task_that_blocks_is_a_stall_and_counts_as_work_but_sleep_does_not() {
         let block = Duration::from_millis(20);
         let (stall, busy) = on_shard(move || async move {
             std::thread::sleep(block);
             task::sleep(block).await;
-            (take_longest_stall(), [busy_time(), busy_time()])
+            let busy = busy_time();
+            task::sleep(50 * block).await;
+            (take_longest_stall(), [busy, busy_time()])
         });
-        assert!(stall >= block && busy[0] >= block && busy[1] >= busy[0], "{stall:?} {busy:?}");
+        assert!(stall >= block && busy[0] >= block && busy[1] - busy[0] < 50 * block, "{stall:?} {busy:?}");
     }
 }

@@ -8,13 +8,16 @@ use glommio::{LocalExecutor, LocalExecutorBuilder};
 use io_uring::{IoUring, Probe, opcode};
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::ShardId;
 use crate::host::Urgency;
+use crate::reactor::Reactor;
+use crate::{ShardId, task};
 
 /// What glommio demands of `RLIMIT_MEMLOCK`.
 pub const MEMLOCK_BYTES: u64 = 512 << 10;
 /// The least that glommio accepts. File data never passes through its registered buffers.
 const IO_MEMORY_BYTES: usize = 64 << 10;
+/// In effect never. Glommio would stop running tasks to look at its own rings, which are empty, and could fall asleep there.
+const PREEMPTION: Duration = Duration::from_secs(1 << 30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -57,7 +60,7 @@ pub fn probe_io_uring() -> io::Result<()> {
 }
 
 /// Runs `main` on a new shard. The receiver yields one value: whether the shard started.
-pub(crate) fn spawn<F: Future<Output = ()>>(
+pub(crate) fn spawn<F: Future<Output = ()> + 'static>(
     shard: ShardId,
     cpu: usize,
     spin: Duration,
@@ -68,15 +71,17 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
     let report = started.clone();
     let thread = std::thread::Builder::new().name(format!("shard-{shard}")).spawn(move || {
         let _guard = AbortOnPanic;
-        match executor(cpu, spin) {
+        match executor(cpu) {
             Err(cause) => drop(report.send(failed(cause))),
             Ok(executor) => executor.run(async {
                 Urgency::Prompt.adopt();
-                let ring = crate::ring::install(cpu);
-                let usable = ring.is_ok();
-                drop(report.send(ring.or_else(|error| failed(error.to_string()))));
-                if usable {
-                    main().await;
+                match Reactor::install(cpu, spin) {
+                    Err(error) => drop(report.send(failed(error.to_string()))),
+                    Ok(reactor) => {
+                        drop(report.send(Ok(())));
+                        task::spawn(async { main().await });
+                        reactor.run().await
+                    }
                 }
             }),
         }
@@ -87,13 +92,12 @@ pub(crate) fn spawn<F: Future<Output = ()>>(
     outcome
 }
 
-fn executor(cpu: usize, spin: Duration) -> Result<LocalExecutor, String> {
+fn executor(cpu: usize) -> Result<LocalExecutor, String> {
     // Glommio pins the thread too, but only after its first allocations.
     crate::host::confine_to(&[cpu]).map_err(|error| error.to_string())?;
     crate::numa::allocate_locally();
     let builder = LocalExecutorBuilder::new(glommio::Placement::Fixed(cpu)).io_memory(IO_MEMORY_BYTES);
-    // The executor leaves spinning, like sleep, out of its `total_runtime`.
-    builder.spin_before_park(spin).make().map_err(|error| error.to_string())
+    builder.preempt_timer(PREEMPTION).make().map_err(|error| error.to_string())
 }
 
 /// A panic takes the executor down, and its partitions would hang while the process looked alive.

@@ -5,7 +5,6 @@
 //! to a broker that has gone to sleep, so that it gathers the same requests however slow it is. The
 //! counts therefore include one waking and one going to sleep for each burst.
 
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{fs, thread};
@@ -45,12 +44,7 @@ impl Counted {
         let mut broker = Broker::stopped();
         broker.set("shard.count", shards).set("log.io.mode", io_mode);
         fs::write(broker.dir().join("counts"), [0; 16]).unwrap();
-        let mut process = broker.spawn_preloaded(include_str!("hot_path.c"));
-        wait_until("the broker to be ready", || {
-            assert_eq!(process.exit_status(), None, "the broker exited while starting");
-            TcpStream::connect(broker.http_address()).is_ok()
-                && broker.http_get("/health/ready").status == 200
-        });
+        let process = broker.launch_preloaded(include_str!("hot_path.c"));
         let (mut connection, stops) = (broker.connect(), Arc::default());
         let topic = connection.create_topic("hot", PARTITIONS, &[]);
         // The main thread only waits for the others, and tracing it would hide its exit from `process`.
@@ -141,16 +135,16 @@ fn check(what: &str, cost: Cost, budget: Cost) {
 
 #[test]
 fn pipelined_small_requests_share_allocations_and_system_calls() {
-    let budget = Cost { allocations: 0.3, allocated_bytes: 400.0, system_calls: 0.35 };
+    let budget = Cost { allocations: 0.1, allocated_bytes: 400.0, system_calls: 0.2 };
     check("one of 64 small requests, on one shard", Counted::start(1).produce(64, 100), budget);
     // Half of them cross to the other shard.
-    let budget = Cost { allocations: 0.95, allocated_bytes: 800.0, system_calls: 0.9 };
+    let budget = Cost { allocations: 0.6, allocated_bytes: 800.0, system_calls: 0.45 };
     check("one of 64 small requests, on two shards", Counted::start(2).produce(64, 100), budget);
 }
 
 #[test]
 fn with_direct_io_they_share_their_writes_too() {
-    let budget = Cost { allocations: 0.95, allocated_bytes: 1_600.0, system_calls: 0.7 };
+    let budget = Cost { allocations: 0.7, allocated_bytes: 1_600.0, system_calls: 0.35 };
     check(
         "one of 64 small requests, with direct I/O",
         Counted::start_in("direct", 1).produce(64, 100),
@@ -160,13 +154,13 @@ fn with_direct_io_they_share_their_writes_too() {
 
 #[test]
 fn a_lone_small_request_is_cheap() {
-    let budget = Cost { allocations: 18.0, allocated_bytes: 7_000.0, system_calls: 18.0 };
+    let budget = Cost { allocations: 5.0, allocated_bytes: 1_000.0, system_calls: 7.0 };
     check("a lone small request", Counted::start(1).produce(1, 100), budget);
 }
 
 #[test]
 fn a_large_batch_needs_no_memory_of_its_own() {
-    let budget = Cost { allocations: 28.0, allocated_bytes: 9_000.0, system_calls: 22.0 };
+    let budget = Cost { allocations: 6.0, allocated_bytes: 2_000.0, system_calls: 14.0 };
     check("a request of 256 KiB", Counted::start(1).produce(1, 256 << 10), budget);
 }
 
@@ -179,6 +173,6 @@ fn a_large_fetch_needs_no_memory_for_its_records() {
         let sizes = reply.responses[0].partitions.iter().map(|data| data.records.as_ref().unwrap().len());
         assert!(sizes.sum::<usize>() > 256 << 10);
     });
-    let budget = Cost { allocations: 55.0, allocated_bytes: 40_000.0, system_calls: 45.0 };
+    let budget = Cost { allocations: 40.0, allocated_bytes: 40_000.0, system_calls: 36.0 };
     check("a fetch of 64 KiB from each of 4 partitions", cost, budget);
 }

@@ -21,6 +21,7 @@ mod hot_path;
 mod http;
 mod https;
 mod idempotence;
+mod kernels;
 mod limits;
 mod log_moves;
 mod logging;

@@ -143,6 +143,17 @@ impl Broker {
         Process::spawn(command.arg(serve.get_program()).args(serve.get_args()), "")
     }
 
+    /// The same, and waits until it serves.
+    #[track_caller]
+    pub fn launch_preloaded(&self, source: &str) -> Process {
+        let mut process = self.spawn_preloaded(source);
+        wait_until(&format!("{} to be ready", self.name()), || {
+            assert_eq!(process.exit_status(), None, "the broker exited while starting");
+            http::get(&self.http_address(), "/health/ready").is_ok_and(|reply| reply.status == 200)
+        });
+        process
+    }
+
     /// The `shardlog serve` command that a launch runs. Give it to [`run`](crate::run) to see a start fail.
     pub fn command(&self) -> Command {
         let mut command = shardlog();
