@@ -24,7 +24,8 @@ const SETTINGS: [(&str, &str); 1] = [("log.retention.check.interval.ms", "100")]
 const SECONDS: f64 = 4.0;
 /// Shorter than this, a round is over before retention has come round.
 const LEAST_SECONDS: f64 = 2.0;
-const BACKLOG_RECORDS: u64 = 2_000_000;
+/// Of 1,000 bytes. They should outlast a round, as dropping them from memory again disturbs the timing.
+const BACKLOG_RECORDS: u64 = 8_000_000;
 /// Of 1,000 bytes, each second, into the topic that retention trims.
 const CHURN_RECORDS: u64 = 50_000;
 const OTHER: &str = "other";
@@ -93,13 +94,14 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
     timed(setup, server)?.record_latency(table, "backlog without", column);
 
     let read_before = bytes_read_from_disk(server)?;
-    let line = format!("consume --connections 4 --duration {}", seconds(setup));
+    let window = seconds(setup);
+    let line = format!("consume --connections 4 --duration {window}");
     let (sample, (bytes, seconds)) = timed_beside(setup, server, |is_over| {
         let (mut bytes, mut seconds) = (0, 0.0);
         loop {
             let round = Round::run(setup, server, OTHER, &line)?;
             (bytes, seconds) = (bytes + round.flow.bytes, seconds + round.report.seconds);
-            if is_over.load(Ordering::Relaxed) {
+            if seconds >= window || is_over.load(Ordering::Relaxed) {
                 return Ok((bytes, seconds));
             }
             evict(server)?;
