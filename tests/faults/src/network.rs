@@ -1,7 +1,6 @@
 //! Hosts that are network namespaces, with this process's own as the router between them. None has a name or a
 //! way out, so they end with this process. Cuts are the router's rules, and never affect this process itself.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,7 +28,8 @@ pub fn isolate() -> Result<()> {
             again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).env(ISOLATED, "1");
             // `ip` may be where an ordinary user does not look.
             again.env("PATH", std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin");
-            return Err(again.exec().into());
+            // This stays to be ended by a signal, which `unshare` and a namespace's first process both ignore.
+            std::process::exit(again.status()?.code().unwrap_or(1));
         }
         refusal = String::from_utf8_lossy(&trial.stderr).trim().into();
     }
