@@ -185,7 +185,8 @@ impl Broker {
 
     #[track_caller]
     pub fn wait_until_ready(&mut self) {
-        let has_http = self.settings.get("http.listener") == Some(&self.http_address());
+        let port = format!(":{}", self.http_port.number());
+        let has_http = self.settings.get("http.listener").is_some_and(|address| address.ends_with(&port));
         wait_until(&format!("{} to be ready", self.name()), || {
             assert_eq!(self.process().exit_status(), None, "the broker exited while starting");
             if has_http {
