@@ -74,6 +74,10 @@ impl Reader {
         }
     }
 
+    pub fn read_bytes(&self) -> u64 {
+        self.fetch.read_bytes
+    }
+
     pub fn awaits_reply(&self) -> bool {
         self.asked_ns.is_some()
     }

@@ -1,6 +1,6 @@
 //! One connection of the load: its socket, its TLS and login, its buffers and its role.
 
-use std::io;
+use std::io::{self, Read};
 use std::net::TcpStream;
 
 use shardlog_client::blocking::Connection;
@@ -57,9 +57,10 @@ impl Lane {
 
     pub fn read(&mut self) -> Result<(), Fault> {
         let (socket, session) = self.connection.parts();
-        match session.tls() {
-            Some(tls) => self.inbox.fill_through(tls, socket),
-            None => self.inbox.fill(socket),
+        match (session.tls(), &self.role) {
+            (Some(tls), _) => self.inbox.fill_through(tls, socket),
+            (None, Role::Read(reader)) => self.inbox.fill(socket.take(reader.read_bytes())),
+            (None, Role::Send { .. }) => self.inbox.fill(socket),
         }
     }
 

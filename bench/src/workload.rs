@@ -96,17 +96,20 @@ pub enum Pacing {
     Sleep,
 }
 
-/// How records are read. The defaults are those of Kafka's consumer.
+/// How records are read. The defaults for a request are those of Kafka's consumer.
 #[derive(Clone, Debug)]
 pub struct Fetch {
     pub partition_bytes: i32,
     pub min_bytes: i32,
     pub max_wait: Duration,
+    /// The most that one system call takes from a socket, without TLS.
+    pub read_bytes: u64,
 }
 
 impl Default for Fetch {
     fn default() -> Self {
-        Self { partition_bytes: 1 << 20, min_bytes: 1, max_wait: Duration::from_millis(500) }
+        let max_wait = Duration::from_millis(500);
+        Self { partition_bytes: 1 << 20, min_bytes: 1, max_wait, read_bytes: u64::MAX }
     }
 }
 

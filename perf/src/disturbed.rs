@@ -28,6 +28,8 @@ const LEAST_SECONDS: f64 = 2.0;
 const BACKLOG_RECORDS: u64 = 8_000_000;
 /// Of 1,000 bytes, each second, into the topic that retention trims.
 const CHURN_RECORDS: u64 = 50_000;
+/// A kernel without preemption finishes a read before the timed load runs. One of megabytes takes it 10 ms.
+const BACKLOG_READ_BYTES: usize = 32 << 10;
 const OTHER: &str = "other";
 const TIMED: &str = "timed";
 
@@ -95,7 +97,7 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
 
     let read_before = bytes_read_from_disk(server)?;
     let window = seconds(setup);
-    let line = format!("consume --connections 4 --duration {window}");
+    let line = format!("consume --connections 4 --read-size {BACKLOG_READ_BYTES} --duration {window}");
     let (sample, (bytes, seconds)) = timed_beside(setup, server, |is_over| {
         let (mut bytes, mut seconds) = (0, 0.0);
         loop {

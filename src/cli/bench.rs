@@ -253,6 +253,9 @@ struct FetchArgs {
     /// The longest that a broker waits for that much
     #[arg(long, value_name = "MS", default_value_t = 500)]
     fetch_max_wait_ms: u32,
+    /// The most that one system call reads, without TLS. A long read can hold up a timed load on the same core
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u64).range(1..))]
+    read_size: Option<u64>,
 }
 
 impl Bench {
@@ -341,7 +344,8 @@ impl From<ProduceArgs> for Produce {
 impl From<FetchArgs> for Fetch {
     fn from(args: FetchArgs) -> Fetch {
         let max_wait = Duration::from_millis(args.fetch_max_wait_ms.into());
-        Fetch { partition_bytes: args.fetch_size, min_bytes: args.fetch_min_bytes, max_wait }
+        let read_bytes = args.read_size.unwrap_or(u64::MAX);
+        Fetch { partition_bytes: args.fetch_size, min_bytes: args.fetch_min_bytes, max_wait, read_bytes }
     }
 }
 

@@ -44,7 +44,7 @@ fn what_is_produced_is_stored_and_read_back() {
     assert!(written["broker"]["cpu_seconds"].as_f64().unwrap() > 0.0);
     assert_eq!(stored(&broker, 3).iter().sum::<i64>(), 1008);
 
-    let read = report(&broker, "consume --threads 2 --fetch-size 40000");
+    let read = report(&broker, "consume --threads 2 --fetch-size 40000 --read-size 999");
     assert_eq!(read["consumed"]["records"], 1008);
     assert_eq!(read["consumed"]["bytes"], written["produced"]["bytes"]);
 
