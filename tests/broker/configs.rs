@@ -15,7 +15,7 @@ type Resource = (i8, &'static str);
 const TOPIC: Resource = (2, "t");
 const BROKER: Resource = (4, "1");
 const LOGGERS: Resource = (8, "1");
-const ALL_BROKERS: Resource = (4, "");
+pub const ALL_BROKERS: Resource = (4, "");
 
 /// Sets the keys that have a value, and deletes the others.
 fn edits((kind, name): Resource, edits: &[(&str, Option<&str>)]) -> IncrementalAlterConfigsRequest {
@@ -31,7 +31,7 @@ fn edits((kind, name): Resource, edits: &[(&str, Option<&str>)]) -> IncrementalA
     IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(configs.collect())])
 }
 
-fn alter(
+pub fn alter(
     connection: &mut Connection,
     resource: Resource,
     changes: &[(&str, Option<&str>)],

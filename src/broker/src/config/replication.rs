@@ -18,9 +18,10 @@ pub struct ReplicationConfig {
     pub socket_timeout: Duration,
     /// Whether consumers are sent to followers in their own racks.
     pub reads_from_followers: bool,
-    /// In bytes a second. Dynamic, as is the next: see [`Config::in_force`](super::Config::in_force).
+    /// In bytes a second. Dynamic, as are the next: see [`Config::in_force`](super::Config::in_force).
     pub leader_rate: Option<u64>,
     pub follower_rate: Option<u64>,
+    pub log_move_rate: Option<u64>,
 }
 
 impl ReplicationConfig {
@@ -43,6 +44,7 @@ impl ReplicationConfig {
             reads_from_followers,
             leader_rate: source.optional("leader.replication.throttled.rate"),
             follower_rate: source.optional("follower.replication.throttled.rate"),
+            log_move_rate: source.optional("replica.alter.log.dirs.io.max.bytes.per.second"),
         })
     }
 }

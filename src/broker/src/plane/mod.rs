@@ -222,6 +222,7 @@ impl DataPlane {
         let (view, changed, now) = (view.clone(), changed.clone(), Instant::now());
         self.resources.leader_throttle.set_rate(view.config.replication.leader_rate, now);
         self.resources.follower_throttle.set_rate(view.config.replication.follower_rate, now);
+        self.resources.relocations.throttle.set_rate(view.config.replication.log_move_rate, now);
         self.on_every_shard(move |shard| {
             shard.set_view(view.clone(), &changed);
             async {}

@@ -1,4 +1,4 @@
-//! A broker's limit on the bytes that it replicates to, or for, replicas that are catching up.
+//! A broker's limit on the bytes that it replicates for replicas that are catching up, or copies between its disks.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};

@@ -298,6 +298,8 @@ static LISTED: &[BrokerKey] = &[
     fixed(Key::new("queued.max.request.bytes", Long, "-1",
         "The memory for requests being read and served; -1 for the broker's choice.")),
     fixed(Key::new("queued.max.requests", Int, "500", NO_EFFECT).at_least(1)),
+    dynamic(Key::optional("replica.alter.log.dirs.io.max.bytes.per.second", Long,
+        "The bytes a second that this broker copies between its data directories.").at_least(1)),
     fixed(Key::new("replica.fetch.max.bytes", Int, "1048576",
         "The most that a follower fetches of one partition at once, unless a batch is larger.").at_least(0)),
     fixed(Key::new("replica.fetch.response.max.bytes", Int, "10485760",

@@ -12,8 +12,9 @@ use crate::durable;
 
 /// Files' times are coarse: only one that has been unchanged for this long will show its next change.
 pub(super) const SETTLING: Duration = Duration::from_millis(100);
-/// Each step is synced, so that the copy's dirty pages never slow a shard's writes.
-const STEP_BYTES: u64 = 32 << 20;
+const STEP_BYTES: u64 = 1 << 20;
+/// So that the copy's dirty pages never slow a shard's writes.
+const STEPS_PER_SYNC: u64 = 32;
 /// Files that recovery would only remove.
 const PASSING: [&str; 4] = [".cleaned", ".deleted", ".swap", ".tmp"];
 
@@ -37,7 +38,8 @@ impl Copy {
     }
 
     /// Makes it equal to the original, durably, provided that this does not change meanwhile. Blocks.
-    pub fn catch_up(&mut self, is_wanted: impl Fn() -> bool) -> io::Result<()> {
+    /// `stepped` hears how many bytes each step copied, and may wait, or end it with an error.
+    pub fn catch_up(&mut self, mut stepped: impl FnMut(usize) -> io::Result<()>) -> io::Result<()> {
         fs::create_dir_all(&self.to)?;
         let mut gone = std::mem::take(&mut self.copied);
         for entry in fs::read_dir(&self.from)? {
@@ -45,7 +47,7 @@ impl Copy {
             if PASSING.iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes())) {
                 continue;
             }
-            let mut original = match File::open(self.from.join(&name)) {
+            let original = match File::open(self.from.join(&name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened?,
             };
@@ -53,18 +55,28 @@ impl Copy {
             let version = (metadata.ino(), metadata.len(), metadata.modified()?);
             let is_settled = version.2.elapsed().is_ok_and(|age| age >= SETTLING);
             if gone.remove(&name).flatten() != Some(version) {
-                let mut copy = File::create(self.to.join(&name))?;
-                while io::copy(&mut original.by_ref().take(STEP_BYTES), &mut copy)? == STEP_BYTES {
-                    copy.sync_data()?;
-                    if !is_wanted() {
-                        return Err(io::Error::other("the move was called off"));
-                    }
-                }
-                copy.sync_all()?;
+                copy_file(&original, File::create(self.to.join(&name))?, &mut stepped)?;
             }
             self.copied.insert(name, is_settled.then_some(version));
         }
         gone.keys().try_for_each(|name| fs::remove_file(self.to.join(name)))?;
         durable::sync_dir(&self.to)
     }
+}
+
+fn copy_file(
+    original: &File,
+    mut copy: File,
+    mut stepped: impl FnMut(usize) -> io::Result<()>,
+) -> io::Result<()> {
+    for step in 1.. {
+        let count = io::copy(&mut original.take(STEP_BYTES), &mut copy)?;
+        stepped(count as usize)?;
+        if count < STEP_BYTES {
+            break;
+        } else if step % STEPS_PER_SYNC == 0 {
+            copy.sync_data()?;
+        }
+    }
+    copy.sync_all()
 }

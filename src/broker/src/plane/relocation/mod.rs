@@ -15,7 +15,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use copy::{Copy, SETTLING};
 use shardlog_cluster::PartitionId;
@@ -23,19 +24,22 @@ use shardlog_log::Directory;
 use shardlog_shards::ShardId;
 use tokio::sync::Notify;
 
-use super::{Condition, DataPlane, MoveError};
+use super::{Condition, DataPlane, MoveError, Throttle};
 use crate::{durable, locked};
 
 const FUTURE: &str = "shardlog.future";
 const MOVED: &str = "shardlog.moved";
-/// How often a copy tries to catch up before the writes are held.
-const ROUNDS: usize = 2;
+/// How often a copy at least tries to catch up before the writes are held.
+const ROUNDS: usize = 3;
+/// A round that the throttle held back for longer is followed by another, as much may have been written meanwhile.
+const SHORT_DELAY: Duration = Duration::from_secs(1);
 
 /// The moves that have been asked for, and are not done. They do not outlast the process.
 #[derive(Default)]
 pub(crate) struct Relocations {
     wanted: Mutex<BTreeMap<PartitionId, PathBuf>>,
     changed: Notify,
+    pub(super) throttle: Throttle,
 }
 
 impl Relocations {
@@ -88,7 +92,7 @@ fn discard(data_dir: &Path) -> io::Result<()> {
 
 impl DataPlane {
     pub async fn keep_relocating(self: Arc<Self>) {
-        let Relocations { wanted, changed } = &self.resources.relocations;
+        let Relocations { wanted, changed, .. } = &self.resources.relocations;
         loop {
             let next = locked(wanted).first_key_value().map(|(&id, to)| (id, to.clone()));
             let Some((id, to)) = next else {
@@ -118,8 +122,12 @@ impl DataPlane {
         let name = original.path().file_name().expect("it was joined to its data directory").to_owned();
         self.require_fit(to)?;
         let mut copy = Copy::new(original.path().to_owned(), to.join(FUTURE).join(&name));
-        for _ in 0..ROUNDS {
-            copy = self.catch_up(id, to, copy, false).await?;
+        for round in 1.. {
+            let delay;
+            (copy, delay) = self.catch_up(id, to, copy, false).await?;
+            if round >= ROUNDS && delay <= SHORT_DELAY {
+                break;
+            }
             let _only_move = self.moving.lock().await;
             let (owner, _still) = self.hold_still(id).await?;
             let sealed = self.shards.call(owner, move |shard| shard.seal(id));
@@ -127,7 +135,6 @@ impl DataPlane {
             drop((_only_move, _still));
             tokio::time::sleep(SETTLING).await;
         }
-        copy = self.catch_up(id, to, copy, false).await?;
 
         let _only_move = self.moving.lock().await;
         let (owner, mut still) = self.hold_still(id).await?;
@@ -153,14 +160,32 @@ impl DataPlane {
         self.shards.call(owner, move |shard| async move { shard.thaw(id, successor) }).await
     }
 
-    async fn catch_up(&self, id: PartitionId, to: &Path, mut copy: Copy, is_last: bool) -> io::Result<Copy> {
+    /// Also returns how long the throttle held it back. It never holds back the last round, for which writes wait.
+    async fn catch_up(
+        &self,
+        id: PartitionId,
+        to: &Path,
+        mut copy: Copy,
+        is_last: bool,
+    ) -> io::Result<(Copy, Duration)> {
         let (resources, to) = (self.resources.clone(), to.to_owned());
         let pool = if is_last { &self.resources.file_pool } else { &self.resources.background_pool };
-        let is_wanted = move || {
-            !resources.stopping.load(Ordering::Relaxed)
-                && resources.relocations.target_of(id).as_ref() == Some(&to)
+        let job = move || {
+            let (moves, mut delay) = (&resources.relocations, Duration::ZERO);
+            copy.catch_up(|bytes| {
+                moves.throttle.charge(bytes);
+                while !resources.stopping.load(Ordering::Relaxed) && moves.target_of(id).as_ref() == Some(&to)
+                {
+                    let now = Instant::now();
+                    let Some(until) = moves.throttle.until(now).filter(|_| !is_last) else { return Ok(()) };
+                    thread::sleep(until - now);
+                    delay += until - now;
+                }
+                Err(io::Error::other("the move was called off"))
+            })?;
+            Ok((copy, delay))
         };
-        pool.run(move || copy.catch_up(is_wanted).map(|()| copy)).await
+        pool.run(job).await
     }
 
     /// Returns the log's new directory, and the old one's path. After an error the log is where it was.
@@ -171,7 +196,7 @@ impl DataPlane {
         copy: Copy,
         to: &Path,
     ) -> Result<(Arc<Directory>, PathBuf), Fault> {
-        let future = self.catch_up(id, to, copy, true).await?.into_path();
+        let future = self.catch_up(id, to, copy, true).await?.0.into_path();
         self.require_fit(to)?;
         let (successor, original, storage) =
             (original.copy_in(to), original.clone(), self.resources.storage.clone());

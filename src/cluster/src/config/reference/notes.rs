@@ -64,6 +64,7 @@ pub const NOTES: &[(&str, &str)] = &[
     ("queued.max.request.bytes",
         "It is split evenly over the shards, and the choice is 64 MiB each. Requests over 2 MiB share a further \
          `socket.request.max.bytes`; large fetches and requests between brokers, 64 MiB."),
+    ("replica.alter.log.dirs.io.max.bytes.per.second", "See [moving a log](storage.md#moving-a-log)."),
     ("replica.fetch.wait.max.ms", "At most half the lag time, and a quarter of the lease."),
     ("replica.lag.max.messages", "It is given a tenth of a second."),
     ("replica.selector.class",
