@@ -6,10 +6,14 @@ use shardlog_client::admin::{Acl, AclFilter, Operation, PatternType, Permission,
 use super::admin;
 use crate::Setup;
 use crate::brokers::in_turn;
+use crate::load::Round;
 use crate::server::Server;
-use crate::table::Table;
-use crate::workloads::SMALL;
+use crate::table::{Better, Table};
+use crate::workloads::{SMALL, Workload};
 
+/// The machine's speed drifts within seconds by more than ACLs cost. Many brief rounds give both brokers the same drift.
+const ROUNDS: u32 = 80;
+const BRIEF: Workload = Workload { seconds: 0.25, ..SMALL };
 const COUNT: usize = 10_000;
 /// The load is no super user. It may create the ACLs because none guards the cluster.
 const SETTINGS: [&str; 2] = [
@@ -36,9 +40,17 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     ensure!(servers[1].append(GUARDED, b"key").is_err(), "the broker does not enforce its ACLs");
 
     in_turn(servers, |_, server| SMALL.prepare(setup, server))?;
-    for _ in 0..setup.rounds(5) {
+    for _ in 0..setup.rounds(ROUNDS) {
         in_turn(servers, |column, server| {
-            SMALL.sample(setup, server).map(|it| it.record(&mut table, SMALL.name, SMALL.figures, column))
+            let Round { flow, broker_cpu_seconds, .. } = BRIEF.run(setup, server, SMALL.name)?;
+            table.record("small req/s", Better::Higher, column, flow.requests_per_second);
+            table.record(
+                "small cpu-s/Mreq",
+                Better::Lower,
+                column,
+                broker_cpu_seconds * 1e6 / flow.requests as f64,
+            );
+            Ok(())
         })?;
     }
     Ok(table)
