@@ -1,11 +1,12 @@
 //! A partition's files: when segments roll, and what their indexes hold.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use bytes::Buf;
-use shardlog_harness::{Batch, Broker, Record, ResponseError, error, now_ms};
+use shardlog_harness::{Batch, Broker, Record, ResponseError, error, now_ms, request, wait_until};
 
 fn base_offset(segment: &Path) -> i64 {
     let stem = segment.file_stem().unwrap().to_str().unwrap();
@@ -30,6 +31,27 @@ fn a_segment_rolls_before_it_would_exceed_segment_bytes() {
     let on_disk = Batch::decode_all(&broker.log_bytes("events", 0));
     assert!(connection.read_batches(&topic, 0) == on_disk);
     assert!(on_disk.iter().map(|batch| batch.base_offset).eq((0..50).step_by(2)));
+}
+
+#[test]
+fn busy_logs_have_space_reserved_until_a_stop() {
+    const PARTITIONS: i32 = 3;
+    let mut broker = Broker::start();
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("events", PARTITIONS, &[]);
+    let with_reserve = |broker: &Broker| {
+        let logs = (0..PARTITIONS).flat_map(|partition| broker.partition_files("events", partition, "log"));
+        let sizes = logs.map(|log| fs::metadata(log).unwrap());
+        sizes.filter(|sizes| sizes.blocks() * 512 > sizes.len() + 100_000).count() as i32
+    };
+    let batch = Batch::of([vec![1; 50_000]]).encode();
+    wait_until("the reservations", || {
+        connection
+            .call(&request::produce(&topic, (0..PARTITIONS).map(|partition| (partition, batch.clone()))));
+        with_reserve(&broker) == PARTITIONS
+    });
+    broker.stop();
+    assert_eq!(with_reserve(&broker), 0);
 }
 
 #[test]
