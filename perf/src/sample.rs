@@ -69,15 +69,13 @@ impl Sample {
         let record_cost = |table: &mut Table, whose, seconds: f64| {
             table.record(&format!("{name} {whose}-s/{per}"), Better::Lower, column, seconds / amount)
         };
-        let is_paced = matches!(figures, Figures::Latency);
-        if is_paced {
+        if let Figures::Latency = figures {
             self.record_latency(table, name, column);
+            // The machine's CPU time is not to be trusted where cores keep going to sleep.
+            record_cost(table, "cpu", self.cpu_seconds);
         } else {
             table.record(&format!("{name} {}", rate.0), Better::Higher, column, rate.1 / self.seconds);
-        }
-        record_cost(table, "cpu", self.cpu_seconds);
-        // The machine's CPU time is not to be trusted where cores keep going to sleep.
-        if !is_paced {
+            record_cost(table, "cpu", self.cpu_seconds);
             record_cost(table, "machine-cpu", self.machine_cpu_seconds);
         }
         if self.load_was_the_limit {

@@ -79,7 +79,7 @@ pub(crate) fn spawn<F: Future<Output = ()> + 'static>(
                     Err(error) => drop(report.send(failed(error.to_string()))),
                     Ok(reactor) => {
                         drop(report.send(Ok(())));
-                        task::spawn(async { main().await });
+                        task::spawn(main());
                         reactor.run().await
                     }
                 }

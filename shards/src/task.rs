@@ -16,7 +16,8 @@ type Task = Pin<Box<dyn Future<Output = ()>>>;
 /// One of the executor's tasks, which runs ours one after another. Starting one of those takes a lock that all
 /// shards share, and a fetch would do so for each shard that it asks.
 ///
-/// It never ends. If another thread dropped its last waker, only glommio's reactor could free it.
+/// It never ends, so a shard keeps as many as it once had tasks. If another thread dropped its last waker, only
+/// glommio's reactor could free it.
 #[derive(Default)]
 struct Worker {
     next: Cell<Option<Task>>,

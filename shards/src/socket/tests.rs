@@ -8,16 +8,21 @@ use nix::sys::socket::{Backlog, listen};
 use super::*;
 use crate::mailbox::tests::on_shard;
 
+fn connected_pair() -> (TcpStream, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    (listener.accept().unwrap().0, peer)
+}
+
 /// A connection whose peer starts to read late, and gives all that it got.
 fn with_late_reader() -> (TcpStream, JoinHandle<Vec<u8>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (stream, mut peer) = connected_pair();
     let reader = std::thread::spawn(move || {
         std::thread::sleep(Duration::from_millis(200));
         let mut got = Vec::new();
         peer.read_to_end(&mut got).map(|_| got).unwrap()
     });
-    (listener.accept().unwrap().0, reader)
+    (stream, reader)
 }
 
 /// As on a busy shard, it sends through the ring.
@@ -36,12 +41,16 @@ fn more_than_a_socket_holds() -> Vec<u8> {
     (0..20_000_000u32).map(|i| (i % 251) as u8).collect()
 }
 
+fn in_a_file(content: &[u8], from: usize) -> FileRange {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(content).unwrap();
+    FileRange { file: file.into(), position: from as u64, len: content.len() - from, permit: None }
+}
+
 #[test]
 fn bytes_and_ranges_arrive_in_order_through_a_full_buffer_and_a_move() {
-    let (content, mut file) = (more_than_a_socket_holds(), tempfile::tempfile().unwrap());
-    file.write_all(&content).unwrap();
-    let mut outbound = holding(b"head");
-    outbound.push_range(FileRange { file: file.into(), position: 7, len: content.len() - 7, permit: None });
+    let (content, mut outbound) = (more_than_a_socket_holds(), holding(b"head"));
+    outbound.push_range(in_a_file(&content, 7));
     outbound.bytes.extend_from_slice(b"tail");
 
     let (stream, reader) = with_late_reader();
@@ -79,13 +88,10 @@ fn a_send_that_is_dropped_with_its_socket_reaches_its_own_peer_and_no_other() {
 
 #[test]
 fn a_peer_that_neither_sends_nor_reads_is_waited_for_quietly_and_makes_no_progress() {
-    let (content, mut file) = (more_than_a_socket_holds(), tempfile::tempfile().unwrap());
-    file.write_all(&content).unwrap();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (content, mut outbound) = (more_than_a_socket_holds(), Outbound::default());
+    outbound.push_range(in_a_file(&content, 0));
+    let (stream, mut peer) = connected_pair();
     peer.shutdown(std::net::Shutdown::Write).unwrap();
-    let (stream, mut outbound) = (listener.accept().unwrap().0, Outbound::default());
-    outbound.push_range(FileRange { file: file.into(), position: 0, len: content.len(), permit: None });
 
     let (runs, steps, reader) = on_shard(|| async move {
         let (mut socket, steps) = (Socket::attach(stream).unwrap(), std::cell::Cell::new(0));

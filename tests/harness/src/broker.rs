@@ -147,10 +147,7 @@ impl Broker {
     #[track_caller]
     pub fn launch_preloaded(&self, source: &str) -> Process {
         let mut process = self.spawn_preloaded(source);
-        wait_until(&format!("{} to be ready", self.name()), || {
-            assert_eq!(process.exit_status(), None, "the broker exited while starting");
-            http::get(&self.http_address(), "/health/ready").is_ok_and(|reply| reply.status == 200)
-        });
+        self.wait_until_served_by(&mut process);
         process
     }
 
@@ -185,10 +182,17 @@ impl Broker {
 
     #[track_caller]
     pub fn wait_until_ready(&mut self) {
+        let mut process = self.process.take().expect("it is running");
+        self.wait_until_served_by(&mut process);
+        self.process = Some(process);
+    }
+
+    #[track_caller]
+    fn wait_until_served_by(&self, process: &mut Process) {
         let port = format!(":{}", self.http_port.number());
         let has_http = self.settings.get("http.listener").is_some_and(|address| address.ends_with(&port));
         wait_until(&format!("{} to be ready", self.name()), || {
-            assert_eq!(self.process().exit_status(), None, "the broker exited while starting");
+            assert_eq!(process.exit_status(), None, "the broker exited while starting");
             if has_http {
                 // A test may be keeping it from catching up.
                 let serves = |reply: HttpReply| reply.status == 200 || reply.body.starts_with("catching up");
