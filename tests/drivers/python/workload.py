@@ -25,6 +25,7 @@ READERS = {
     "consumer": {"group.protocol": "consumer"},
 }
 
+# Set by a signal handler, which would deadlock if it interrupted a `wait` on it.
 stopping = threading.Event()
 # Keys are unique over all launches.
 launch = f"{os.getpid()}.{int(time.time()) % 1_000_000}"
@@ -52,8 +53,9 @@ def send(producer, partitions):
 def produce(role, config, partitions):
     say("start", role)
     producer = Producer(config | PRODUCERS[role])
-    while not stopping.wait(0.01):
+    while not stopping.is_set():
         send(producer, partitions)
+        time.sleep(0.01)
         producer.poll(0)
     producer.flush()
 
