@@ -61,25 +61,35 @@ impl Sample {
     }
 
     pub fn record(&self, table: &mut Table, name: &str, figures: Figures, column: usize) {
-        let (rate, per, amount) = match figures {
+        self.record_broker(table, name, figures, column);
+        // The machine's CPU time is not to be trusted where cores keep going to sleep.
+        if !matches!(figures, Figures::Latency) {
+            let (_, per, amount) = self.work(figures);
+            let cost = self.machine_cpu_seconds / amount;
+            table.record(&format!("{name} machine-cpu-s/{per}"), Better::Lower, column, cost);
+        }
+    }
+
+    /// All but the machine's CPU time.
+    pub fn record_broker(&self, table: &mut Table, name: &str, figures: Figures, column: usize) {
+        let (rate, per, amount) = self.work(figures);
+        if let Figures::Latency = figures {
+            self.record_latency(table, name, column);
+        } else {
+            table.record(&format!("{name} {}", rate.0), Better::Higher, column, rate.1 / self.seconds);
+        }
+        table.record(&format!("{name} cpu-s/{per}"), Better::Lower, column, self.cpu_seconds / amount);
+        if self.load_was_the_limit {
+            table.note_limit(name, column);
+        }
+    }
+
+    /// A unit and an amount for the rate, and then for the cost.
+    fn work(&self, figures: Figures) -> ((&'static str, f64), &'static str, f64) {
+        match figures {
             Figures::Requests | Figures::Latency => (("req/s", self.requests), "Mreq", self.requests / 1e6),
             Figures::Records => (("records/s", self.records), "Mrec", self.records / 1e6),
             Figures::Bytes => (("MB/s", self.bytes / 1e6), "GB", self.bytes / 1e9),
-        };
-        let record_cost = |table: &mut Table, whose, seconds: f64| {
-            table.record(&format!("{name} {whose}-s/{per}"), Better::Lower, column, seconds / amount)
-        };
-        if let Figures::Latency = figures {
-            self.record_latency(table, name, column);
-            // The machine's CPU time is not to be trusted where cores keep going to sleep.
-            record_cost(table, "cpu", self.cpu_seconds);
-        } else {
-            table.record(&format!("{name} {}", rate.0), Better::Higher, column, rate.1 / self.seconds);
-            record_cost(table, "cpu", self.cpu_seconds);
-            record_cost(table, "machine-cpu", self.machine_cpu_seconds);
-        }
-        if self.load_was_the_limit {
-            table.note_limit(name, column);
         }
     }
 

@@ -6,9 +6,9 @@ use shardlog_client::admin::{Acl, AclFilter, Operation, PatternType, Permission,
 use super::admin;
 use crate::Setup;
 use crate::brokers::in_turn;
-use crate::load::Round;
+use crate::sample::Sample;
 use crate::server::Server;
-use crate::table::{Better, Table};
+use crate::table::Table;
 use crate::workloads::{SMALL, Workload};
 
 /// The machine's speed drifts within seconds by more than ACLs cost. Many brief rounds give both brokers the same drift.
@@ -42,14 +42,8 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     in_turn(servers, |_, server| SMALL.prepare(setup, server))?;
     for _ in 0..setup.rounds(ROUNDS) {
         in_turn(servers, |column, server| {
-            let Round { flow, broker_cpu_seconds, .. } = BRIEF.run(setup, server, SMALL.name)?;
-            table.record("small req/s", Better::Higher, column, flow.requests_per_second);
-            table.record(
-                "small cpu-s/Mreq",
-                Better::Lower,
-                column,
-                broker_cpu_seconds * 1e6 / flow.requests as f64,
-            );
+            let round = BRIEF.run(setup, server, SMALL.name)?;
+            Sample::of(&round, 0.0).record_broker(&mut table, SMALL.name, SMALL.figures, column);
             Ok(())
         })?;
     }
