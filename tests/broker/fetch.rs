@@ -1,8 +1,5 @@
 //! What one fetch returns: whole batches, within its limits, from memory or from disk.
 
-use std::fs::File;
-
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use shardlog_harness::messages::FetchResponse;
 use shardlog_harness::{Batch, Broker, Connection, ResponseError, Topic, error, request};
 
@@ -111,13 +108,7 @@ fn records_that_left_the_page_cache_are_read_from_disk() {
     let (topic, values) = backlog(&mut broker.connect());
     for step in [|_: &mut Broker| (), Broker::restart] {
         step(&mut broker);
-        for path in
-            ["log", "index", "timeindex"].iter().flat_map(|kind| broker.partition_files("backlog", 0, kind))
-        {
-            let file = File::open(path).unwrap();
-            file.sync_all().unwrap();
-            posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
-        }
+        broker.evict("backlog", 0);
         let mut connection = broker.connect();
         assert_eq!(offsets(&connection.call(&request::fetch(&topic, [(0, 123)]).with_max_bytes(1))), [[123]]);
         assert!(connection.read_values(&topic, 0) == values);

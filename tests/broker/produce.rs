@@ -1,5 +1,7 @@
 //! What a producer is told, and what is stored.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use shardlog_harness::{Batch, Broker, Codec, Record, ResponseError, Topic, error, request, wait_until};
 use uuid::Uuid;
@@ -193,4 +195,33 @@ fn a_topic_with_a_codec_of_its_own_stores_every_batch_in_it() {
         );
         assert!(connection.read_values(&topic, 0).chunks(2).all(|stored| stored == values));
     }
+}
+
+#[test]
+fn the_shard_does_not_read_the_disk_to_append_to_logs_that_left_the_page_cache() {
+    const PARTITIONS: i32 = 100;
+    let mut broker = Broker::start_with(&[("log.io.mode", "buffered")]);
+    let mut connection = broker.connect();
+    let topic = connection.create_topic("quiet", PARTITIONS, &[]);
+    for partition in 0..PARTITIONS {
+        connection.append(&topic, partition, &Batch::of(["before"]));
+    }
+    // Only a log that has been quiet is suspected.
+    std::thread::sleep(Duration::from_millis(1100));
+    (0..PARTITIONS).for_each(|partition| broker.evict("quiet", partition));
+    let before = bytes_read_by_file_threads(&mut broker);
+    for partition in 0..PARTITIONS {
+        assert_eq!(connection.append(&topic, partition, &Batch::of(["after"])), 1);
+    }
+    // The kernel may keep a few pages.
+    assert!(bytes_read_by_file_threads(&mut broker) - before >= PARTITIONS as u64 / 2 * 4096);
+    assert_eq!(connection.read_values(&topic, 7), ["before", "after"]);
+}
+
+fn bytes_read_by_file_threads(broker: &mut Broker) -> u64 {
+    let process = broker.process();
+    let pool: Vec<_> = process.threads("comm").filter(|(_, name)| name.starts_with("files")).collect();
+    let read = |io: &str| io.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse::<u64>().ok());
+    let of_pool = process.threads("io").filter(|(id, _)| pool.iter().any(|(member, _)| member == id));
+    of_pool.map(|(_, io)| read(&io).unwrap()).sum()
 }

@@ -20,6 +20,8 @@ use crate::{DiskFile, Error, Log, Prepare, Prepared, Wait};
 const COPY_BELOW: usize = 2048;
 /// Bounds the staging buffer.
 const BATCHES_PER_WRITE: usize = 512;
+/// What was written less long ago is taken to be in the page cache still.
+const STAYS_CACHED_MS: u64 = 1000;
 
 /// Where a batch is, or will be once it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +94,7 @@ impl Log {
     /// After an error, all beyond the written end has been forgotten, as if never appended.
     pub fn write(&mut self, now_ms: i64, staging: &mut Vec<u8>) -> Result<Option<Prepare>, Error> {
         let mut opened = self.opened.take();
+        let is_prepared = opened.is_some();
         if !self.pending.is_empty() {
             self.marks.remember(self.written());
         }
@@ -109,9 +112,12 @@ impl Log {
                         Step::Roll { is_first_name_durable, padded },
                     )
                 }
-                Err(_) => (active.files.clone(), Step::Open),
+                Err(_) => (active.files.clone(), Step::Open(active.summary.size)),
                 Ok(file) if self.directory.storage.is_direct() => {
                     (active.files.clone(), self.direct_step(file, count))
+                }
+                Ok(file) if !is_prepared && has_cold_end(&*file, &active.summary, now_ms) => {
+                    (active.files.clone(), Step::Open(active.summary.size))
                 }
                 Ok(file) => {
                     self.write_batches(&*file, count, now_ms, staging)?;
@@ -145,7 +151,7 @@ impl Log {
     pub fn resume(&mut self, outcome: Result<Prepared, Error>, now_ms: i64) -> Result<(), Error> {
         let Prepared(Prepare { files, step }, file) = outcome.inspect_err(|_| self.abandon())?;
         match step {
-            Step::Open => {}
+            Step::Open(_) => {}
             Step::Trim(_) => self.torn = false,
             Step::MarkGaps => self.gaps = Gaps::Marked,
             Step::Roll { .. } => {
@@ -259,6 +265,14 @@ impl Log {
         self.producers.cut_back(end);
         self.epochs.cut_back(end);
     }
+}
+
+/// Whether an append would wait for the disk: the kernel reads a page before it fills the rest of it.
+#[inline]
+fn has_cold_end(file: &dyn DiskFile, summary: &Summary, now_ms: i64) -> bool {
+    now_ms.abs_diff(summary.written_ms) >= STAYS_CACHED_MS
+        && summary.size > 0
+        && !file.is_cached(summary.size - 1, 1)
 }
 
 fn write_gathered(

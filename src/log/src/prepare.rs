@@ -19,7 +19,8 @@ pub struct Prepare {
 }
 
 pub(crate) enum Step {
-    Open,
+    /// A file of this size. For buffered writes, its last page is brought into memory too.
+    Open(u64),
     Trim(u64),
     MarkGaps,
     /// With the segment that ends, and its size, if that may be padded.
@@ -39,7 +40,14 @@ impl Prepare {
     pub fn run(mut self) -> Result<Prepared, Error> {
         let (files, path) = (&self.files, || self.files.path(LOG));
         let file = match &mut self.step {
-            Step::Open => files.file(Wait::Yes)?,
+            Step::Open(size) => {
+                let file = files.file(Wait::Yes)?;
+                if *size > 0 && !files.directory.storage.is_direct() {
+                    // The write reports any error.
+                    _ = file.read_at(&mut [0], *size - 1);
+                }
+                file
+            }
             Step::Trim(size) => {
                 let file = files.file(Wait::Yes)?;
                 file.truncate(*size).with("truncate", path)?;

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::signal::Signal;
 use shardlog_kafka::Port;
 use tempfile::TempDir;
@@ -319,6 +320,17 @@ impl Broker {
         files.retain(|file| file.extension().is_some_and(|found| found == extension));
         files.sort();
         files
+    }
+
+    /// Drops a partition's segments and indexes from the page cache.
+    pub fn evict(&self, topic: &str, partition: i32) {
+        for path in
+            ["log", "index", "timeindex"].iter().flat_map(|it| self.partition_files(topic, partition, it))
+        {
+            let file = std::fs::File::open(path).unwrap();
+            file.sync_all().unwrap();
+            posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+        }
     }
 
     /// A partition's segments, end to end. One that is deleted meanwhile is left out.

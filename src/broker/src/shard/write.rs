@@ -27,7 +27,7 @@ const SYNC_RETRY: Duration = Duration::from_millis(100);
 pub(super) enum Writing {
     Idle,
     Queued,
-    /// Another thread is opening, trimming or rolling its file, or a direct write is under way.
+    /// Another thread is opening, loading, trimming or rolling its file, or a direct write is under way.
     Preparing,
 }
 

@@ -32,6 +32,23 @@ fn a_read_stops_at_the_high_watermark_and_never_waits_unless_it_may() {
 }
 
 #[test]
+fn only_a_quiet_log_whose_end_has_left_memory_needs_a_job_before_its_write() {
+    let mut rig = Rig::new(LogConfig::default());
+    rig.fill(1);
+    for (quiet_ms, is_cold, jobs) in [(5000, false, 0), (10, true, 0), (5000, true, 1), (-5000, true, 1)] {
+        rig.now_ms += quiet_ms;
+        rig.disk.set_cold(is_cold);
+        rig.queue(ONE, None).unwrap();
+        for _ in 0..jobs {
+            let job = rig.log.write(rig.now_ms, &mut Vec::new()).unwrap().expect("a job");
+            rig.log.resume(job.run(), rig.now_ms).unwrap();
+        }
+        assert!(rig.log.write(rig.now_ms, &mut Vec::new()).unwrap().is_none(), "after {quiet_ms} ms");
+        assert_eq!(rig.log.written().offset, rig.log.assigned());
+    }
+}
+
+#[test]
 fn a_segment_rolls_by_the_records_time() {
     let mut rig = Rig::new(LogConfig { segment_ms: 10, ..LogConfig::default() });
     rig.fill(25);
