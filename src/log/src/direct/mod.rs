@@ -47,7 +47,7 @@ impl Write {
             }
             (len, batches) = (len + batch.header.size(), batches + 1);
         }
-        let mut blocks = Blocks::with_room(len);
+        let mut blocks = Blocks::to_write(len);
         blocks.push(last_block);
         for batch in &queue[..batches] {
             blocks.push(&batch.header.encode());

@@ -18,7 +18,7 @@ const READ_BYTES: u64 = 64 << 10;
 /// The bytes from `start`, which is a block's, up to `end`. Blocks.
 pub(crate) fn read_blocks(file: &dyn DiskFile, start: u64, end: u64) -> io::Result<Bytes> {
     let len = (end - start) as usize;
-    let mut blocks = Blocks::with_room(len);
+    let mut blocks = Blocks::to_read(len);
     if len > 0 && file.read_some_at(blocks.pad(len), start)? < len {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }

@@ -1,7 +1,7 @@
 //! Direct I/O, which bypasses the page cache and so moves only whole blocks, to and from aligned memory.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
+mod arena;
+
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
@@ -9,6 +9,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use bytes::Bytes;
+
+use self::arena::{Arena, Run, STEP_BYTES};
 
 /// A multiple of what any common disk and file system require.
 pub const BLOCK_BYTES: usize = 4096;
@@ -39,50 +41,79 @@ pub fn is_padded(
     Ok(rest.iter().all(|&byte| byte == 0))
 }
 
-/// Large allocations come in steps of this size, and are used again: a fresh one takes a fault for each page.
-const STEP_BYTES: usize = 128 << 10;
-const KEPT_SIZES: RangeInclusive<usize> = 4 * STEP_BYTES..=17 * STEP_BYTES;
-/// How many of them a thread keeps.
-const KEPT: usize = 4;
+/// The sizes that come from an arena. Smaller ones would waste too much of their last step.
+const LARGE: RangeInclusive<usize> = 4 * STEP_BYTES..=17 * STEP_BYTES;
+
+/// For the threads that read, which are many and run on any core.
+static SHARED: Arena = Arena::new();
 
 thread_local! {
-    static SPARES: RefCell<VecDeque<Vec<u8>>> = RefCell::default();
+    /// A shard writes from memory of its own, which is on its own NUMA node.
+    static OWN: Arena = const { Arena::new() };
 }
 
 /// Aligned memory that is filled from the front.
 pub struct Blocks {
-    /// Never grows, so it stays where it is.
-    memory: Vec<u8>,
-    start: usize,
+    memory: Memory,
+    len: usize,
+}
+
+enum Memory {
+    /// With where its first whole block starts.
+    Heap(Vec<u8>, usize),
+    Arena(Run),
 }
 
 impl Blocks {
     /// The most memory behind `len` bytes: padding and alignment take up to a block each.
     pub fn footprint(len: usize) -> usize {
         let least = len + 2 * BLOCK_BYTES;
-        if KEPT_SIZES.contains(&least) { least.next_multiple_of(STEP_BYTES) } else { least }
+        if LARGE.contains(&least) { least.next_multiple_of(STEP_BYTES) } else { least }
     }
 
     /// With room for `len` bytes, and for the rest of their last block.
-    pub fn with_room(len: usize) -> Self {
+    pub fn to_write(len: usize) -> Self {
+        OWN.with(|arena| Self::with_room(len, arena))
+    }
+
+    /// Likewise.
+    pub fn to_read(len: usize) -> Self {
+        Self::with_room(len, &SHARED)
+    }
+
+    fn with_room(len: usize, arena: &Arena) -> Self {
         let size = Self::footprint(len);
-        let spare = SPARES
-            .with_borrow_mut(|spares| spares.remove(spares.iter().position(|it| it.capacity() == size)?));
-        let mut memory = spare.unwrap_or_else(|| Vec::with_capacity(size));
-        let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
-        memory.resize(start, 0);
-        Self { memory, start }
+        let on_heap = || {
+            let memory = vec![0; size];
+            let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+            Memory::Heap(memory, start)
+        };
+        let run = LARGE.contains(&size).then(|| arena.take(size)).flatten();
+        Self { memory: run.map_or_else(on_heap, Memory::Arena), len: 0 }
+    }
+
+    /// Takes in the room up to `end`, and returns all so far.
+    #[inline]
+    fn extend_to(&mut self, end: usize) -> &mut [u8] {
+        self.len = end;
+        match &mut self.memory {
+            Memory::Heap(memory, start) => &mut memory[*start..][..end],
+            Memory::Arena(run) => &mut run[..end],
+        }
     }
 
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
-        self.memory.extend_from_slice(bytes);
+        let before = self.len;
+        self.extend_to(before + bytes.len())[before..].copy_from_slice(bytes);
     }
 
     /// Adds zeros up to `len` bytes and on to the end of a block, and returns all.
     pub fn pad(&mut self, len: usize) -> &mut [u8] {
-        self.memory.resize(self.start + len.next_multiple_of(BLOCK_BYTES), 0);
-        &mut self.memory[self.start..]
+        let before = self.len;
+        let all = self.extend_to(len.next_multiple_of(BLOCK_BYTES));
+        all[before..].fill(0);
+        all
     }
 
     pub fn freeze(self) -> Bytes {
@@ -92,20 +123,9 @@ impl Blocks {
 
 impl AsRef<[u8]> for Blocks {
     fn as_ref(&self) -> &[u8] {
-        &self.memory[self.start..]
-    }
-}
-
-impl Drop for Blocks {
-    fn drop(&mut self) {
-        if KEPT_SIZES.contains(&self.memory.capacity()) {
-            self.memory.clear();
-            // Fails only while the thread exits, and then the memory is simply freed.
-            let _ = SPARES.try_with(|spares| {
-                let mut spares = spares.borrow_mut();
-                spares.push_front(std::mem::take(&mut self.memory));
-                spares.truncate(KEPT);
-            });
+        match &self.memory {
+            Memory::Heap(memory, start) => &memory[*start..][..self.len],
+            Memory::Arena(run) => &run[..self.len],
         }
     }
 }
@@ -116,8 +136,8 @@ mod tests {
 
     #[test]
     fn blocks_of_any_size_are_aligned_and_padded_with_zeros() {
-        for len in [1, 4095, 4096, 4097, 1_000_000, 990_000] {
-            let mut blocks = Blocks::with_room(len);
+        for len in [1, 4095, 4096, 4097, 1_000_000, 990_000, 3_000_000] {
+            let mut blocks = Blocks::to_write(len);
             blocks.push(&vec![7; len]);
             blocks.pad(len);
             let bytes = blocks.freeze();
