@@ -111,7 +111,7 @@ impl Resources {
         {
             return Err(PlaneError::NoDirectIo(dir.clone()));
         }
-        let (open_files, ranges) = (shared / 2, shared / 8);
+        let (open_files, ranges) = (shared / 16 * 9, shared / 16);
         let sockets = shared - open_files - ranges;
         let connections = Budget::new(sockets);
         // A third of the kernel's own threshold, so that twice this is still short of it.
