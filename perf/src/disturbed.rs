@@ -4,15 +4,18 @@
 //! requests. So the two meet in the broker, and not in the scheduler.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use shardlog_bench::Pacing;
+use shardlog_bench::{Flow, Pacing};
 
 use crate::brokers::{in_turn, start_warm};
-use crate::host::{join, take_idle_priority};
+use crate::floor::{BARE_BYTES, Floor, Job, Shape};
+use crate::host::{self, join, take_idle_priority};
 use crate::load::{self, Round};
 use crate::sample::Sample;
 use crate::server::Server;
@@ -30,6 +33,7 @@ const BACKLOG_RECORDS: u64 = 8_000_000;
 const CHURN_RECORDS: u64 = 50_000;
 /// A kernel without preemption finishes a read before the timed load runs. One of megabytes takes it 10 ms.
 const BACKLOG_READ_BYTES: usize = 32 << 10;
+const BACKLOG_CONNECTIONS: usize = 4;
 const OTHER: &str = "other";
 const TIMED: &str = "timed";
 
@@ -43,13 +47,20 @@ pub fn measure(setup: &Setup) -> Result<Table> {
         setup.placement.describe()
     ));
     let servers = &start_warm(setup, &SETTINGS)?;
-    in_turn(servers, |_, server| timed(setup, server))?;
+    let first = in_turn(servers, |_, server| timed_round(setup, server))?;
     if setup.wants(Measurement::Backlog) {
         let fill = Workload { seconds: 600.0, records: Some(BACKLOG_RECORDS), ..BATCH_16K };
-        in_turn(servers, |_, server| fill.run(setup, server, OTHER))?;
+        let filled = in_turn(servers, |_, server| fill.run(setup, server, OTHER))?;
+        let mut floor = None;
+        if !setup.options.no_floor {
+            table.add_column("Floor", "Of the floor");
+            floor = Some(BacklogFloor::new(setup, fill.shape(setup, &filled[0].flow), &first[0].flow)?);
+        }
         for _ in 0..setup.rounds(5) {
             in_turn(servers, |column, server| backlog(setup, server, column, &mut table))?;
+            floor.iter_mut().try_for_each(|floor| floor.round(setup, servers.len(), &mut table))?;
         }
+        drop(floor);
         in_turn(servers, |_, server| server.delete(OTHER))?;
         table.divide("backlog p99 with / without", "backlog with p99-ms", "backlog without p99-ms");
     }
@@ -66,9 +77,12 @@ fn seconds(setup: &Setup) -> f64 {
     setup.seconds(SECONDS).max(LEAST_SECONDS)
 }
 
+fn timed_round(setup: &Setup, server: &Server) -> Result<Round> {
+    Round::run(setup, server, TIMED, &LATENCY.command_lasting(setup, seconds(setup), Pacing::Sleep))
+}
+
 fn timed(setup: &Setup, server: &Server) -> Result<Sample> {
-    let line = LATENCY.command_lasting(setup, seconds(setup), Pacing::Sleep);
-    Ok(Sample::of(&Round::run(setup, server, TIMED, &line)?, 0.0))
+    Ok(Sample::of(&timed_round(setup, server)?, 0.0))
 }
 
 /// Times requests while `other` runs. That is told when the timing is over.
@@ -91,13 +105,15 @@ fn timed_beside<T: Send>(
 
 fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> Result<()> {
     server.rest(setup)?;
-    evict(server)?;
+    evict(server.segments(OTHER)?)?;
     server.settle_for_latency(setup)?;
     timed(setup, server)?.record_latency(table, "backlog without", column);
 
     let read_before = bytes_read_from_disk(server)?;
     let window = seconds(setup);
-    let line = format!("consume --connections 4 --read-size {BACKLOG_READ_BYTES} --duration {window}");
+    let line = format!(
+        "consume --connections {BACKLOG_CONNECTIONS} --read-size {BACKLOG_READ_BYTES} --duration {window}"
+    );
     let (sample, (bytes, seconds)) = timed_beside(setup, server, |is_over| {
         let (mut bytes, mut seconds) = (0, 0.0);
         loop {
@@ -106,7 +122,7 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
             if seconds >= window || is_over.load(Ordering::Relaxed) {
                 return Ok((bytes, seconds));
             }
-            evict(server)?;
+            evict(server.segments(OTHER)?)?;
         }
     })?;
     let cold = bytes_read_from_disk(server)? - read_before;
@@ -119,10 +135,57 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
     Ok(())
 }
 
-/// Drops the backlog from the page cache, which works once it is written back.
-fn evict(server: &Server) -> Result<()> {
-    for segment in server.segments(OTHER)? {
-        posix_fadvise(File::open(segment)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+/// Two floors on the broker's cores: one is timed, while the other sends the backlog.
+struct BacklogFloor {
+    timed: Floor,
+    /// What a broker's timed load sent.
+    flow: Flow,
+    backlog: Floor,
+    fill: Shape,
+}
+
+impl BacklogFloor {
+    fn new(setup: &Setup, fill: Shape, flow: &Flow) -> Result<Self> {
+        let mut backlog = Floor::new(&setup.placement.broker, BATCH_16K.partitions as usize)?;
+        backlog.run(fill)?;
+        Ok(Self { timed: LATENCY.prepare_floor(setup, flow)?, flow: flow.clone(), backlog, fill })
+    }
+
+    fn round(&mut self, setup: &Setup, column: usize, table: &mut Table) -> Result<()> {
+        let (duration, latency) = (Duration::from_secs_f64(seconds(setup)), LATENCY.shape(setup, &self.flow));
+        let latency =
+            Shape { duration, rate: latency.rate.map(|(rate, _)| (rate, Pacing::Sleep)), ..latency };
+        let drain = Shape {
+            job: Job::Send,
+            request_bytes: BARE_BYTES,
+            reply_bytes: 1 << 20,
+            connections: BACKLOG_CONNECTIONS,
+            in_flight: 1,
+            duration,
+            requests: u64::MAX,
+            idle_reads: Some(BACKLOG_READ_BYTES),
+            ..self.fill
+        };
+        host::write_back(self.backlog.dir.path())?;
+        evict(fs::read_dir(&self.backlog.dir)?.flatten().map(|file| file.path()))?;
+        host::ready_for_latency(setup)?;
+        let mut timed = || anyhow::Ok(Sample::of_floor(&self.timed.run(latency)?, &self.flow, 0.0));
+        timed()?.record_latency(table, "backlog without", column);
+        let (sample, drained) = thread::scope(|scope| {
+            let drained = scope.spawn(|| self.backlog.run(drain));
+            anyhow::Ok((timed()?, join(drained)?))
+        })?;
+        sample.record_latency(table, "backlog with", column);
+        let megabytes = drained.requests as f64 * drain.reply_bytes as f64 / 1e6;
+        table.record("backlog drained MB/s", Better::Higher, column, megabytes / drained.seconds);
+        Ok(())
+    }
+}
+
+/// Drops files from the page cache, which works once they are written back.
+fn evict(files: impl Iterator<Item = PathBuf>) -> Result<()> {
+    for file in files {
+        posix_fadvise(File::open(file)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ mod direct;
 mod disturbed;
 mod failover;
 mod floor;
+mod growth;
 mod host;
 mod java_tools;
 mod load;
@@ -156,6 +157,8 @@ enum Measurement {
     Compaction,
     /// How soon shardlog serves 10 GB in 1,000 partitions again, after kill -9 and after a clean stop
     Restart,
+    /// shardlog with ten times the data, connections and partitions, and under overload
+    Growth,
     /// What a scrape and an open console cost shardlog, and a scrape of 10,000 partitions
     Console,
     /// Batches of 16 KiB on three brokers, with three replicas
@@ -286,6 +289,7 @@ fn run(options: &Options) -> Result<()> {
                 (setup.wants(Measurement::Maintenance), maintenance::measure),
                 (setup.wants(Measurement::Compaction), compaction::measure),
                 (setup.wants(Measurement::Restart), restart::measure),
+                (setup.wants(Measurement::Growth), growth::measure),
                 (setup.wants(Measurement::Console), console::measure),
                 (setup.wants(Measurement::Replicated), replicated::measure),
                 (setup.wants(Measurement::Openmessaging), openmessaging::measure),

@@ -171,24 +171,35 @@ impl Workload {
         Round::run(setup, server, topic, &self.command(setup))
     }
 
+    pub fn create(&self, server: &Server, topic: &str) -> Result<()> {
+        server
+            .create(topic, self.partitions, if self.synced { &[("flush.messages", "1")] } else { &[] })
+            .map(drop)
+    }
+
     /// Makes its topic, and runs a round that is not counted, which opens the logs and warms this path.
     pub fn prepare(&self, setup: &Setup, server: &Server) -> Result<Round> {
-        server.create(
-            self.name,
-            self.partitions,
-            if self.synced { &[("flush.messages", "1")] } else { &[] },
-        )?;
+        self.create(server, self.name)?;
         if self.kind == Kind::Consume {
             Workload { seconds: 60.0, ..BATCH_16K }.run(setup, server, self.name)?;
         }
-        if self.partitions > 1000 {
+        if self.is_wide() {
             server.write_to_each(setup, self.name, self.partitions)?;
         }
         self.run(setup, server, self.name)
     }
 
+    /// Whether a round passes over its partitions only a few times. Each then gets a record beforehand, or the round
+    /// would time opening them, and reading the pages that left memory during the others' turns.
+    fn is_wide(&self) -> bool {
+        self.partitions > 1000
+    }
+
     /// A round that counts.
     pub fn sample(&self, setup: &Setup, server: &Server) -> Result<Sample> {
+        if self.is_wide() {
+            server.write_to_each(setup, self.name, self.partitions)?;
+        }
         match self.rate {
             Some(_) => server.settle_for_latency(setup)?,
             None => server.settle(setup)?,
@@ -214,6 +225,15 @@ impl Workload {
 
     pub fn sample_floor(&self, setup: &Setup, floor: &mut Floor, flow: &Flow) -> Result<Sample> {
         let dir = floor.dir.path().to_owned();
+        if self.is_wide() {
+            let (request_bytes, requests) = (BARE_BYTES + 100, self.partitions as u64);
+            floor.run(Shape {
+                request_bytes,
+                requests,
+                duration: Duration::MAX,
+                ..self.shape(setup, flow)
+            })?;
+        }
         host::write_back(&dir)?;
         match self.rate {
             Some(_) => host::ready_for_latency(setup)?,
@@ -224,7 +244,8 @@ impl Workload {
         Ok(Sample::of_floor(&outcome, flow, others))
     }
 
-    fn shape(&self, setup: &Setup, flow: &Flow) -> Shape {
+    /// A floor's round, with requests like those of `flow`.
+    pub fn shape(&self, setup: &Setup, flow: &Flow) -> Shape {
         let laden = BARE_BYTES + (flow.bytes / flow.requests) as usize;
         let append = |readers| Job::Append { sync: self.synced, readers };
         let (job, request_bytes, reply_bytes) = match self.kind {
@@ -245,6 +266,7 @@ impl Workload {
             rate: self.rate.map(|rate| (rate.into(), setup.placement.pacing())),
             duration: Duration::from_secs_f64(setup.seconds(self.seconds)),
             requests: self.records.map_or(u64::MAX, requests),
+            idle_reads: None,
         }
     }
 }

@@ -11,6 +11,7 @@ use nix::sys::prctl::set_timerslack;
 use shardlog_bench::Pacing;
 
 use super::{Shape, watch};
+use crate::host::take_idle_priority;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -28,8 +29,12 @@ pub fn drain(mut socket: TcpStream) {
 }
 
 fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
+    if shape.idle_reads.is_some() {
+        take_idle_priority()?;
+    }
     let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
-    let (requests, mut buffer) = (vec![b'x'; shape.request_bytes * shape.in_flight], vec![0; BUFFER_BYTES]);
+    let requests = vec![b'x'; shape.request_bytes * shape.in_flight];
+    let mut buffer = vec![0; shape.idle_reads.unwrap_or(BUFFER_BYTES)];
     let send = |socket: &mut TcpStream, room: usize, sent: &mut u64| {
         let left = if began.elapsed() < shape.duration { shape.requests - *sent } else { 0 };
         let count = left.min(room as u64);

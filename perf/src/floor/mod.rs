@@ -44,6 +44,8 @@ pub struct Shape {
     /// It ends at this time or after this many requests.
     pub duration: Duration,
     pub requests: u64,
+    /// If set, the client has idle priority, and reads at most this much at once.
+    pub idle_reads: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -150,6 +152,7 @@ mod tests {
             rate: None,
             duration: Duration::MAX,
             requests: 40,
+            idle_reads: None,
         };
         for shape in [
             small,
@@ -157,6 +160,7 @@ mod tests {
             Shape { rate: Some((10_000.0, Pacing::Spin)), connections: 1, ..small },
             Shape { rate: Some((10_000.0, Pacing::Sleep)), connections: 1, ..small },
             Shape { job: Job::Send, reply_bytes: 3_000_001, in_flight: 1, ..small },
+            Shape { job: Job::Send, reply_bytes: 5000, in_flight: 1, idle_reads: Some(999), ..small },
         ] {
             let before = stored(&floor);
             let outcome = floor.run(shape).unwrap();
