@@ -14,7 +14,7 @@ pub(super) const STEP_BYTES: usize = 128 << 10;
 const STEPS: usize = u64::BITS as usize;
 
 /// Hands out the first gap that is large enough. A region is unmapped once nothing in it is used, but for the
-/// oldest, so an arena never holds much more than the most that was in use at once.
+/// oldest. Gaps that are too small can make an arena about five times the most that was in use at once.
 pub(super) struct Arena(Mutex<Regions>);
 
 struct Regions {

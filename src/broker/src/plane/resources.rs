@@ -20,6 +20,8 @@ const SPARE_DESCRIPTORS: usize = 160;
 /// Its rings, its wake-up descriptors, and the files of its ring's operations.
 const DESCRIPTORS_PER_SHARD: usize = 10;
 const FEWEST_SHARED_DESCRIPTORS: usize = 64;
+/// Where descriptors are scarce, ranges beyond this are worth less than open segment files.
+const USUAL_RANGES_PER_SHARD: usize = 256;
 /// At two mappings each, well below the kernel's default of 65,530.
 const MAPPED_INDEXES: usize = 8192;
 const PRODUCERS: usize = 1_000_000;
@@ -111,7 +113,8 @@ impl Resources {
         {
             return Err(PlaneError::NoDirectIo(dir.clone()));
         }
-        let (open_files, ranges) = (shared / 16 * 9, shared / 16);
+        let ranges = (USUAL_RANGES_PER_SHARD * shards).clamp(shared / 16, shared / 8);
+        let open_files = shared / 2 + shared / 8 - ranges;
         let sockets = shared - open_files - ranges;
         let connections = Budget::new(sockets);
         // A third of the kernel's own threshold, so that twice this is still short of it.
