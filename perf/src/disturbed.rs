@@ -109,7 +109,7 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
     server.settle_for_latency(setup)?;
     timed(setup, server)?.record_latency(table, "backlog without", column);
 
-    let read_before = bytes_read_from_disk(server)?;
+    let read_before = bytes_read_from_disk(server.meter.pid)?;
     let window = seconds(setup);
     let line = format!(
         "consume --connections {BACKLOG_CONNECTIONS} --read-size {BACKLOG_READ_BYTES} --duration {window}"
@@ -125,17 +125,13 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
             evict(server.segments(OTHER)?)?;
         }
     })?;
-    let cold = bytes_read_from_disk(server)? - read_before;
-    ensure!(
-        cold >= bytes / 2,
-        "only {cold} of {bytes} bytes came from a disk; give --data-in a place on one"
-    );
+    check_cold(bytes_read_from_disk(server.meter.pid)? - read_before, bytes)?;
     sample.record_latency(table, "backlog with", column);
     table.record("backlog drained MB/s", Better::Higher, column, bytes as f64 / 1e6 / seconds);
     Ok(())
 }
 
-/// Two floors on the broker's cores: one is timed, while the other sends the backlog.
+/// Two floors on the broker's cores: one is timed, while the other sends the backlog at idle priority.
 struct BacklogFloor {
     timed: Floor,
     /// What a broker's timed load sent.
@@ -153,17 +149,18 @@ impl BacklogFloor {
 
     fn round(&mut self, setup: &Setup, column: usize, table: &mut Table) -> Result<()> {
         let (duration, latency) = (Duration::from_secs_f64(seconds(setup)), LATENCY.shape(setup, &self.flow));
-        let latency =
-            Shape { duration, rate: latency.rate.map(|(rate, _)| (rate, Pacing::Sleep)), ..latency };
+        // A client that sleeps would never catch up with one request at a time.
+        let rate = latency.rate.map(|(rate, _)| (rate, Pacing::Sleep));
+        let latency = Shape { duration, rate, in_flight: 256, ..latency };
         let drain = Shape {
-            job: Job::Send,
+            job: Job::Send { cold: true },
             request_bytes: BARE_BYTES,
             reply_bytes: 1 << 20,
             connections: BACKLOG_CONNECTIONS,
             in_flight: 1,
             duration,
             requests: u64::MAX,
-            idle_reads: Some(BACKLOG_READ_BYTES),
+            read_bytes: BACKLOG_READ_BYTES,
             ..self.fill
         };
         host::write_back(self.backlog.dir.path())?;
@@ -171,13 +168,15 @@ impl BacklogFloor {
         host::ready_for_latency(setup)?;
         let mut timed = || anyhow::Ok(Sample::of_floor(&self.timed.run(latency)?, &self.flow, 0.0));
         timed()?.record_latency(table, "backlog without", column);
+        let read_before = bytes_read_from_disk(std::process::id())?;
         let (sample, drained) = thread::scope(|scope| {
-            let drained = scope.spawn(|| self.backlog.run(drain));
+            let drained = scope.spawn(|| take_idle_priority().and_then(|()| self.backlog.run(drain)));
             anyhow::Ok((timed()?, join(drained)?))
         })?;
         sample.record_latency(table, "backlog with", column);
-        let megabytes = drained.requests as f64 * drain.reply_bytes as f64 / 1e6;
-        table.record("backlog drained MB/s", Better::Higher, column, megabytes / drained.seconds);
+        let bytes = drained.requests * drain.reply_bytes as u64;
+        check_cold(bytes_read_from_disk(std::process::id())? - read_before, bytes)?;
+        table.record("backlog drained MB/s", Better::Higher, column, bytes as f64 / 1e6 / drained.seconds);
         Ok(())
     }
 }
@@ -190,8 +189,16 @@ fn evict(files: impl Iterator<Item = PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn bytes_read_from_disk(server: &Server) -> Result<u64> {
-    let text = fs::read_to_string(format!("/proc/{}/io", server.meter.pid))?;
+fn check_cold(cold: u64, bytes: u64) -> Result<()> {
+    ensure!(
+        cold >= bytes / 2,
+        "only {cold} of {bytes} bytes came from a disk; give --data-in a place on one"
+    );
+    Ok(())
+}
+
+fn bytes_read_from_disk(pid: u32) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/io"))?;
     text.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok()).context("no read_bytes")
 }
 

@@ -9,10 +9,12 @@ use crate::table::{Better, Table};
 use crate::workloads::{BATCH_16K, SMALL, Workload};
 
 const TOPIC: &str = "growth";
+/// Of 1,000 bytes. Index entries gather in memory until a checkpoint, which comes after 4 GiB at the latest.
+const DATA_RECORDS: u64 = 4_500_000;
 
 /// The loads, each with what grows in it `times` its base.
 fn workloads(times: u16) -> [Workload; 4] {
-    let (records, connections) = (Some(u64::from(times) * 500_000), usize::from(times) * 500);
+    let (records, connections) = (Some(u64::from(times) * DATA_RECORDS), usize::from(times) * 500);
     [
         Workload { name: "data", seconds: 600.0, records, ..BATCH_16K },
         Workload { name: "connections", connections, ..SMALL },
@@ -33,7 +35,7 @@ fn workloads(times: u16) -> [Workload; 4] {
 pub fn measure(setup: &Setup) -> Result<Table> {
     let title = format!("Ten times the load, with {}", setup.placement.describe());
     let mut table = Table::new(title, &["Base", "Ten times"], &["Ten times / base"]);
-    for _ in 0..setup.rounds(3) {
+    for _ in 0..setup.rounds(1) {
         for (base, tenfold) in workloads(1).into_iter().zip(workloads(10)) {
             for (column, workload) in [base, tenfold].into_iter().enumerate() {
                 let (name, server) = (workload.name, Server::shardlog(setup, &[])?);

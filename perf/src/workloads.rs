@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shardlog_bench::{Flow, Pacing};
 
-use crate::floor::{BARE_BYTES, Floor, Job, Shape};
+use crate::floor::{BARE_BYTES, Floor, Job, READ_BYTES, Shape};
 use crate::load::{Round, rate_flags};
 use crate::sample::{Figures, Sample};
 use crate::server::Server;
@@ -250,7 +250,7 @@ impl Workload {
         let append = |readers| Job::Append { sync: self.synced, readers };
         let (job, request_bytes, reply_bytes) = match self.kind {
             Kind::Produce => (append(0), laden, BARE_BYTES),
-            Kind::Consume => (Job::Send, BARE_BYTES, laden),
+            Kind::Consume => (Job::Send { cold: false }, BARE_BYTES, laden),
             // The reply stands for the record on its way to the reader.
             Kind::EndToEnd { .. } if self.rate.is_some() => (append(0), laden, laden),
             Kind::EndToEnd { readers } => (append(readers), laden, BARE_BYTES),
@@ -266,7 +266,7 @@ impl Workload {
             rate: self.rate.map(|rate| (rate.into(), setup.placement.pacing())),
             duration: Duration::from_secs_f64(setup.seconds(self.seconds)),
             requests: self.records.map_or(u64::MAX, requests),
-            idle_reads: None,
+            read_bytes: READ_BYTES,
         }
     }
 }

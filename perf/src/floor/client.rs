@@ -10,10 +10,7 @@ use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::prctl::set_timerslack;
 use shardlog_bench::Pacing;
 
-use super::{Shape, watch};
-use crate::host::take_idle_priority;
-
-const BUFFER_BYTES: usize = 256 << 10;
+use super::{READ_BYTES, Shape, watch};
 
 /// Returns how many requests were answered and, at a fixed rate, their latencies.
 pub fn load(shape: &Shape, mut sockets: Vec<TcpStream>) -> Result<(u64, Vec<Duration>)> {
@@ -24,17 +21,14 @@ pub fn load(shape: &Shape, mut sockets: Vec<TcpStream>) -> Result<(u64, Vec<Dura
 
 /// Reads until the other end closes.
 pub fn drain(mut socket: TcpStream) {
-    let mut buffer = vec![0; BUFFER_BYTES];
+    let mut buffer = vec![0; READ_BYTES];
     while socket.read(&mut buffer).is_ok_and(|count| count > 0) {}
 }
 
 fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
-    if shape.idle_reads.is_some() {
-        take_idle_priority()?;
-    }
     let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
     let requests = vec![b'x'; shape.request_bytes * shape.in_flight];
-    let mut buffer = vec![0; shape.idle_reads.unwrap_or(BUFFER_BYTES)];
+    let mut buffer = vec![0; shape.read_bytes];
     let send = |socket: &mut TcpStream, room: usize, sent: &mut u64| {
         let left = if began.elapsed() < shape.duration { shape.requests - *sent } else { 0 };
         let count = left.min(room as u64);
@@ -61,26 +55,30 @@ fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
 fn fixed_rate(shape: &Shape, rate: f64, pacing: Pacing, socket: &mut TcpStream) -> Result<Vec<Duration>> {
     set_timerslack(1)?;
     socket.set_nonblocking(pacing == Pacing::Spin)?;
-    let (request, mut reply) = (vec![b'x'; shape.request_bytes], vec![0; shape.reply_bytes]);
-    let count = shape.requests.min((shape.duration.as_secs_f64() * rate).ceil() as u64);
-    let (mut latencies, began) = (Vec::with_capacity(count as usize), Instant::now());
-    for number in 0..count {
-        let due = began + Duration::from_secs_f64(number as f64 / rate);
-        while let Some(left) = due.checked_duration_since(Instant::now()) {
+    let requests = vec![b'x'; shape.request_bytes * shape.in_flight];
+    let mut replies = vec![0; shape.reply_bytes * shape.in_flight];
+    let count = shape.requests.min((shape.duration.as_secs_f64() * rate).ceil() as u64) as usize;
+    let (mut latencies, began) = (Vec::with_capacity(count), Instant::now());
+    let due = |number: usize| began + Duration::from_secs_f64(number as f64 / rate);
+    while latencies.len() < count {
+        let first = latencies.len();
+        while let Some(left) = due(first).checked_duration_since(Instant::now()) {
             if pacing == Pacing::Sleep {
                 thread::sleep(left);
             }
         }
-        socket.write_all(&request)?;
-        let mut received = 0;
-        while received < reply.len() {
-            match socket.read(&mut reply[received..]) {
+        let now = Instant::now();
+        let overdue = (first..count).take(shape.in_flight).take_while(|&number| due(number) <= now).count();
+        socket.write_all(&requests[..overdue * shape.request_bytes])?;
+        let (replies, mut received) = (&mut replies[..overdue * shape.reply_bytes], 0);
+        while received < replies.len() {
+            match socket.read(&mut replies[received..]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 Ok(0) => anyhow::bail!("the floor's server has ended"),
                 count => received += count?,
             }
         }
-        latencies.push(due.elapsed());
+        latencies.extend((first..first + overdue).map(|number| due(number).elapsed()));
     }
     Ok(latencies)
 }

@@ -22,13 +22,15 @@ use crate::host::{self, join};
 
 /// About the size of a request or a reply that carries no records.
 pub const BARE_BYTES: usize = 56;
+/// What a client usually reads at once.
+pub const READ_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Job {
     /// Appends each request to the next file, and copies it to each reader.
     Append { sync: bool, readers: usize },
-    /// Answers with ranges of the files.
-    Send,
+    /// Answers with ranges of the files. If they are cold, it has the kernel read ahead.
+    Send { cold: bool },
 }
 
 /// One round.
@@ -39,13 +41,13 @@ pub struct Shape {
     pub reply_bytes: usize,
     pub connections: usize,
     pub in_flight: usize,
-    /// Requests per second, one at a time. `None` is a closed loop.
+    /// Requests per second, on one connection. Those that are overdue go together. `None` is a closed loop.
     pub rate: Option<(f64, Pacing)>,
     /// It ends at this time or after this many requests.
     pub duration: Duration,
     pub requests: u64,
-    /// If set, the client has idle priority, and reads at most this much at once.
-    pub idle_reads: Option<usize>,
+    /// The most that a closed loop's client reads at once.
+    pub read_bytes: usize,
 }
 
 #[derive(Debug, Default)]
@@ -152,19 +154,26 @@ mod tests {
             rate: None,
             duration: Duration::MAX,
             requests: 40,
-            idle_reads: None,
+            read_bytes: READ_BYTES,
         };
         for shape in [
             small,
             Shape { job: Job::Append { sync: true, readers: 2 }, request_bytes: 700_001, ..small },
             Shape { rate: Some((10_000.0, Pacing::Spin)), connections: 1, ..small },
             Shape { rate: Some((10_000.0, Pacing::Sleep)), connections: 1, ..small },
-            Shape { job: Job::Send, reply_bytes: 3_000_001, in_flight: 1, ..small },
-            Shape { job: Job::Send, reply_bytes: 5000, in_flight: 1, idle_reads: Some(999), ..small },
+            Shape { job: Job::Send { cold: false }, reply_bytes: 3_000_001, in_flight: 1, ..small },
+            Shape {
+                job: Job::Send { cold: true },
+                reply_bytes: 5000,
+                in_flight: 1,
+                read_bytes: 999,
+                ..small
+            },
         ] {
             let before = stored(&floor);
             let outcome = floor.run(shape).unwrap();
-            let appended = if matches!(shape.job, Job::Send) { 0 } else { 40 * shape.request_bytes as u64 };
+            let appended =
+                if matches!(shape.job, Job::Send { .. }) { 0 } else { 40 * shape.request_bytes as u64 };
             assert_eq!((outcome.requests, stored(&floor) - before), (40, appended), "{shape:?}");
             assert_eq!(outcome.latencies.len(), shape.rate.map_or(0, |_| 40));
         }

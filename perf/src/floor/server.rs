@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::sendfile::sendfile64;
 
@@ -54,9 +54,16 @@ impl Log {
     }
 
     /// Sends up to `most` bytes, starting over at the end of the file.
-    fn send(&mut self, socket: &TcpStream, most: usize) -> Result<usize> {
+    fn send(&mut self, socket: &TcpStream, most: usize, cold: bool) -> Result<usize> {
         ensure!(self.len > 0, "a floor's file is empty");
+        if cold && self.sent == self.len {
+            posix_fadvise(&self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        }
         self.sent %= self.len;
+        if cold {
+            let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
+            posix_fadvise(&self.file, self.sent + RANGE_BYTES, RANGE_BYTES, advice)?;
+        }
         let count = most.min((self.len - self.sent).min(RANGE_BYTES) as usize);
         Ok(sendfile64(socket, &self.file, Some(&mut self.sent), count)?)
     }
@@ -114,9 +121,9 @@ pub fn serve(
             for (index, mut bytes) in owed.drain(..) {
                 match shape.job {
                     Job::Append { .. } => sockets[index].write_all(&replies[..bytes])?,
-                    Job::Send => {
+                    Job::Send { cold } => {
                         while bytes > 0 {
-                            bytes -= logs[turn.next().unwrap_or(0)].send(&sockets[index], bytes)?;
+                            bytes -= logs[turn.next().unwrap_or(0)].send(&sockets[index], bytes, cold)?;
                         }
                     }
                 }
