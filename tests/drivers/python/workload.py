@@ -24,6 +24,7 @@ READERS = {
     "classic": {"session.timeout.ms": 6000, "heartbeat.interval.ms": 200},
     "consumer": {"group.protocol": "consumer"},
 }
+DEADLOCKED_SECONDS = 30
 
 # Set by a signal handler, which would deadlock if it interrupted a `wait` on it.
 stopping = threading.Event()
@@ -101,9 +102,27 @@ def transaction(producer, partitions):
         say("committed")
 
 
+def restart_if_deadlocked():
+    """Returns a callback for statistics, which librdkafka's main thread sends whatever the brokers do.
+
+    librdkafka 2.16 can deadlock while it drops a broker that has left the metadata.
+    """
+
+    def watch():
+        while alive.wait(DEADLOCKED_SECONDS):
+            alive.clear()
+        say("note", "librdkafka is deadlocked")
+        os.execv(sys.executable, sys.orig_argv)
+
+    alive = threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    return lambda _statistics: alive.set()
+
+
 def read(role, config, partitions):
     config |= {"group.id": role, "check.crcs": True, "auto.offset.reset": "earliest"}
     config |= {"auto.commit.interval.ms": 200, "fetch.error.backoff.ms": 100} | READERS[role]
+    config |= {"statistics.interval.ms": 2000, "stats_cb": restart_if_deadlocked()}
     say("start", config.get("isolation.level", "read_committed"))
     in_group = role in ("classic", "consumer")
     with closing(Consumer(config | {"enable.auto.commit": in_group})) as consumer:
@@ -111,6 +130,7 @@ def read(role, config, partitions):
             consumer.subscribe(list({topic for topic, _ in partitions}), on_assign=lambda *_: say("assigned"))
         else:
             consumer.assign([TopicPartition(*partition, OFFSET_BEGINNING) for partition in partitions])
+            say("assigned")
         unfinished = set(partitions)
         while unfinished:
             for m in consumer.consume(1000, 0.1):
