@@ -6,10 +6,13 @@ use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
+/// What was written, or seen in the page cache, less long ago is taken to be there still.
+pub const STAYS_CACHED: Duration = Duration::from_secs(1);
 /// The kernel's limit on the parts of one vectored call.
 const MAX_PARTS: usize = 1024;
 static PAGE_BYTES: LazyLock<u64> = LazyLock::new(|| crate::host::page_bytes() as u64);

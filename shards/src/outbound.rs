@@ -15,8 +15,6 @@ use crate::{Buffer, Permit, fs, ring, task};
 const TURN_BYTES: usize = 4 << 20;
 /// The same where they are waiting to be answered, and in chunks, whose copying costs several times as much.
 const SHORT_TURN_BYTES: usize = 256 << 10;
-/// Ranges are in the page cache when they are queued. A slow reader's may be gone after this long.
-pub(crate) const STAYS_CACHED: Duration = Duration::from_secs(1);
 /// What an idle connection keeps of its buffer.
 const KEPT_BYTES: usize = 16 << 10;
 const CHUNK_BYTES: usize = 128 << 10;
@@ -117,7 +115,7 @@ impl Chunks<'_> {
             self.this_turn = 0;
         }
         if let Some((_, Range::File(range))) = self.outbound.ranges.front()
-            && self.began.elapsed() > STAYS_CACHED
+            && self.began.elapsed() > fs::STAYS_CACHED
         {
             reload(range).await;
         }

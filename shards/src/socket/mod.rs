@@ -17,7 +17,8 @@ use nix::sys::sendfile::sendfile;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, recv, send, sendmsg};
 use readiness::NextRead;
 
-use crate::outbound::{FileRange, MemoryRange, Outbound, Range, STAYS_CACHED, reload};
+use crate::fs::STAYS_CACHED;
+use crate::outbound::{FileRange, MemoryRange, Outbound, Range, reload};
 use crate::reactor::{Operation, Turn};
 use crate::task;
 

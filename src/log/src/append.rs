@@ -3,7 +3,9 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
+use std::time::Duration;
 
+use shardlog_shards::fs::STAYS_CACHED;
 use shardlog_wire::batch::{Accepted, BatchHeader};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TimestampType};
 use smallvec::SmallVec;
@@ -20,8 +22,6 @@ use crate::{DiskFile, Error, Log, Prepare, Prepared, Wait};
 const COPY_BELOW: usize = 2048;
 /// Bounds the staging buffer.
 const BATCHES_PER_WRITE: usize = 512;
-/// What was written less long ago is taken to be in the page cache still.
-const STAYS_CACHED_MS: u64 = 1000;
 
 /// Where a batch is, or will be once it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -270,7 +270,7 @@ impl Log {
 /// Whether an append would wait for the disk: the kernel reads a page before it fills the rest of it.
 #[inline]
 fn has_cold_end(file: &dyn DiskFile, summary: &Summary, now_ms: i64) -> bool {
-    now_ms.abs_diff(summary.written_ms) >= STAYS_CACHED_MS
+    Duration::from_millis(now_ms.abs_diff(summary.written_ms)) >= STAYS_CACHED
         && summary.size > 0
         && !file.is_cached(summary.size - 1, 1)
 }
