@@ -149,9 +149,8 @@ impl BacklogFloor {
 
     fn round(&mut self, setup: &Setup, column: usize, table: &mut Table) -> Result<()> {
         let (duration, latency) = (Duration::from_secs_f64(seconds(setup)), LATENCY.shape(setup, &self.flow));
-        // A client that sleeps would never catch up with one request at a time.
         let rate = latency.rate.map(|(rate, _)| (rate, Pacing::Sleep));
-        let latency = Shape { duration, rate, in_flight: 256, ..latency };
+        let latency = Shape { duration, rate, ..latency };
         let drain = Shape {
             job: Job::Send { cold: true },
             request_bytes: BARE_BYTES,

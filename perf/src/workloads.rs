@@ -11,6 +11,9 @@ use crate::sample::{Figures, Sample};
 use crate::server::Server;
 use crate::{Measurement, Setup, host};
 
+/// How many late requests a floor at a fixed rate sends together. One at a time, it would be slow to catch up after a pause.
+const OVERDUE_AT_ONCE: usize = 256;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Produce,
@@ -255,7 +258,8 @@ impl Workload {
             Kind::EndToEnd { .. } if self.rate.is_some() => (append(0), laden, laden),
             Kind::EndToEnd { readers } => (append(readers), laden, BARE_BYTES),
         };
-        let (connections, in_flight) = self.rate.map_or((self.connections, self.in_flight), |_| (1, 1));
+        let (connections, in_flight) =
+            self.rate.map_or((self.connections, self.in_flight), |_| (1, OVERDUE_AT_ONCE));
         let requests = |records| setup.count(records).div_ceil(flow.records / flow.requests);
         Shape {
             job,
