@@ -55,6 +55,9 @@ impl Log {
         let header = &batch.header;
         if let Some(producer) = header.producer() {
             if let Some(original) = self.producers.check(producer, header, self.assigned())? {
+                if header.is_transactional() {
+                    self.check_repeat_in_transaction(producer, original.base_offset)?;
+                }
                 return Ok(Appended::new(header, original.base_offset, original.timestamp));
             }
             if !header.is_transactional() {

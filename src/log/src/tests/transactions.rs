@@ -148,6 +148,28 @@ fn readers_see_exactly_the_committed_transactions() {
 }
 
 #[test]
+fn a_batch_is_a_repeat_only_while_its_transaction_is_open() {
+    let send = |rig: &mut Rig, sequence| {
+        let batch = in_transaction("key", producer(1, 0, sequence));
+        rig.log.append(batch, LeaderEpoch(0), 0).map(|appended| appended.base_offset.0)
+    };
+    for commits in [false, true] {
+        let mut rig = Rig::new(small_segments());
+        assert_eq!([0, 0].map(|sequence| send(&mut rig, sequence)), [Ok(0), Ok(0)]);
+        rig.write().unwrap();
+        assert_eq!(send(&mut rig, 0), Ok(0));
+        rig.end(marker(1, 0, commits, 0), false).unwrap();
+        for _ in 0..2 {
+            let outcomes = [0, 1, 0, 1].map(|sequence| send(&mut rig, sequence));
+            let refused = Err(ErrorCode::OutOfOrderSequenceNumber);
+            assert_eq!(outcomes, [refused, Ok(2), refused, Ok(2)]);
+            rig.write().unwrap();
+            rig.reopen().unwrap();
+        }
+    }
+}
+
+#[test]
 fn a_stale_or_repeated_marker_ends_nothing_even_after_a_restart() {
     let mut rig = Rig::new(small_segments());
     rig.log.append(in_transaction("a", producer(1, 0, 0)), LeaderEpoch(0), 0).unwrap();

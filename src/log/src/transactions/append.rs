@@ -1,7 +1,7 @@
 //! A leader's appends that belong to transactions, and are not a producer's own batches.
 
 use shardlog_wire::batch::{Accepted, BatchHeader, Marker, Producer};
-use shardlog_wire::{ErrorCode, LeaderEpoch, ProducerId};
+use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, ProducerId};
 
 use crate::{Appended, Log};
 
@@ -41,6 +41,18 @@ impl Log {
     /// Whether the log can tell which sequence is this producer's next.
     pub fn knows(&self, producer: ProducerId) -> bool {
         self.producers.epochs_of(producer).is_some()
+    }
+
+    /// Only a batch of a transaction that is still open can be retried. librdkafka, aborting with a retry in its queue, gives
+    /// that one's sequences to new records. Taken for a repeat, they would be acknowledged and never stored.
+    pub(crate) fn check_repeat_in_transaction(
+        &self,
+        producer: Producer,
+        original: Offset,
+    ) -> Result<(), ErrorCode> {
+        let is_open = original >= self.written().offset
+            || self.transactions.first_offset_of(producer.id).is_some_and(|first| first <= original);
+        if is_open { Ok(()) } else { Err(ErrorCode::OutOfOrderSequenceNumber) }
     }
 
     /// A batch from outside a transaction must not come between its producer's batches and their marker. With a
