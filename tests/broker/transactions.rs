@@ -1,13 +1,10 @@
 //! Transactions on one broker, through kills, moves, retention and compaction.
 
 use shardlog_harness::ResponseError::{InvalidTxnState, OutOfOrderSequenceNumber};
-use shardlog_harness::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use shardlog_harness::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use shardlog_harness::messages::{
-    AddPartitionsToTxnRequest, EndTxnRequest, FindCoordinatorRequest, TxnOffsetCommitRequest,
-};
+use shardlog_harness::messages::{FindCoordinatorRequest, TxnOffsetCommitRequest};
 use shardlog_harness::raw::{Transactor, transactional};
 use shardlog_harness::{Batch, Broker, ResponseError, error, request, text, wait_until};
 
@@ -39,20 +36,6 @@ fn write(broker: &Broker, version: i16, batch: &Batch) -> Option<ResponseError> 
     let request = request::produce(&connection.topic("t"), [(0, batch.encode())])
         .with_transactional_id(Some(text("id")));
     error(connection.call_at(version, &request).responses[0].partition_responses[0].error_code)
-}
-
-/// As before KIP-890.
-fn add_partition(broker: &Broker, producer: &Transactor) {
-    let partitions = AddPartitionsToTxnTopic::default().with_name(text("t")).with_partitions(vec![0]);
-    let add = AddPartitionsToTxnRequest::default()
-        .with_v3_and_below_transactional_id(text("id"))
-        .with_v3_and_below_producer_id(producer.producer_id.into())
-        .with_v3_and_below_producer_epoch(producer.epoch)
-        .with_v3_and_below_topics(vec![partitions]);
-    wait_until("the partition to be added", || {
-        let topics = broker.connect().call_at(3, &add).results_by_topic_v3_and_below;
-        topics[0].results_by_partition[0].partition_error_code == 0
-    });
 }
 
 #[test]
@@ -96,11 +79,12 @@ fn a_batch_that_was_refused_for_now_is_not_overtaken() {
     let mut connection = broker.connect();
     let topic = connection.create_topic("t", 1, &[]);
     connection.append(&topic, 0, &Batch::of(["0"]));
-    let producer = Transactor::start(&broker.address(), "id", "t");
-    let batch = |sequence| transactional(&[1], producer.producer_id, producer.epoch, sequence);
+    let mut producer = Transactor::start(&broker.address(), "id", "t");
+    let Transactor { producer_id, epoch, .. } = producer;
+    let batch = |sequence| transactional(&[1], producer_id, epoch, sequence);
     assert_eq!(write(&broker, 10, &batch(0)), Some(InvalidTxnState));
 
-    add_partition(&broker, &producer);
+    producer.add_partition();
     let outcomes = [1, 0, 1].map(|sequence| write(&broker, 10, &batch(sequence)));
     assert_eq!(outcomes, [Some(OutOfOrderSequenceNumber), None, None]);
 }
@@ -110,36 +94,21 @@ fn a_batch_that_was_refused_for_now_is_not_overtaken() {
 fn new_records_with_the_sequences_of_aborted_ones_are_not_acknowledged() {
     let broker = Broker::start();
     broker.connect().create_topic("t", 1, &[]);
-    let producer = Transactor::start(&broker.address(), "id", "t");
-    let batch = |number| transactional(&[number], producer.producer_id, producer.epoch, 0);
-    add_partition(&broker, &producer);
+    let mut producer = Transactor::start(&broker.address(), "id", "t");
+    let Transactor { producer_id, epoch, .. } = producer;
+    let batch = |number| transactional(&[number], producer_id, epoch, 0);
+    producer.add_partition();
     assert_eq!([1, 1].map(|number| write(&broker, 10, &batch(number))), [None, None]);
-    let abort = EndTxnRequest::default()
-        .with_transactional_id(text("id"))
-        .with_producer_id(producer.producer_id.into())
-        .with_producer_epoch(producer.epoch);
-    assert_eq!(error(broker.connect().call_at(3, &abort).error_code), None);
-
-    add_partition(&broker, &producer);
+    producer.abort_and_add_partition();
     assert_eq!(write(&broker, 10, &batch(2)), Some(OutOfOrderSequenceNumber));
 }
 
 #[test]
 fn a_client_cannot_add_an_internal_topic_to_its_transaction() {
     let broker = Broker::start();
-    let mut connection = broker.connect();
-    connection.create_topic("t", 1, &[]);
-    let producer = Transactor::start(&broker.address(), "id", "t");
-    let topics = ["t", "__consumer_offsets", "__transaction_state"]
-        .map(|name| AddPartitionsToTxnTopic::default().with_name(text(name)).with_partitions(vec![0]));
-    let add = AddPartitionsToTxnRequest::default()
-        .with_v3_and_below_transactional_id(text("id"))
-        .with_v3_and_below_producer_id(producer.producer_id.into())
-        .with_v3_and_below_producer_epoch(producer.epoch)
-        .with_v3_and_below_topics(topics.to_vec());
-    let results = connection.call_at(3, &add).results_by_topic_v3_and_below;
-    let outcomes =
-        Vec::from_iter(results.iter().map(|it| error(it.results_by_partition[0].partition_error_code)));
+    broker.connect().create_topic("t", 1, &[]);
+    let mut producer = Transactor::start(&broker.address(), "id", "t");
+    let outcomes = producer.add_partitions(&["t", "__consumer_offsets", "__transaction_state"]);
     let refused = Some(ResponseError::TopicAuthorizationFailed);
     assert_eq!(outcomes, [Some(ResponseError::OperationNotAttempted), refused, refused]);
 }

@@ -1,12 +1,13 @@
 //! What our client cannot do, in raw requests to one broker: transactions, and KIP-848's heartbeats.
 
+use crate::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use crate::messages::consumer_group_heartbeat_request::TopicPartitions;
 use crate::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use crate::messages::{
-    ConsumerGroupHeartbeatRequest, DescribeTransactionsRequest, EndTxnRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, TxnOffsetCommitRequest,
+    AddPartitionsToTxnRequest, ConsumerGroupHeartbeatRequest, DescribeTransactionsRequest, EndTxnRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, TxnOffsetCommitRequest,
 };
 use crate::{Batch, Connection, ResponseError, error, request, text, wait_for, wait_until};
 
@@ -104,13 +105,42 @@ impl Transactor {
         self.end(false);
     }
 
-    /// Returns once the markers are written.
-    fn end(&mut self, commits: bool) {
-        let request = EndTxnRequest::default()
+    /// Adds partition 0 of each topic, as before KIP-890.
+    pub fn add_partitions(&mut self, topics: &[&str]) -> Vec<Option<ResponseError>> {
+        let topic = |name| AddPartitionsToTxnTopic::default().with_name(text(name)).with_partitions(vec![0]);
+        let request = AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(text(&self.id))
+            .with_v3_and_below_producer_id(self.producer_id.into())
+            .with_v3_and_below_producer_epoch(self.epoch)
+            .with_v3_and_below_topics(topics.iter().copied().map(topic).collect());
+        let results = self.connection.call_at(3, &request).results_by_topic_v3_and_below;
+        results.iter().map(|it| error(it.results_by_partition[0].partition_error_code)).collect()
+    }
+
+    /// Opens a transaction as before KIP-890.
+    pub fn add_partition(&mut self) {
+        let topic = self.topic.clone();
+        wait_until("the partition to be added", || self.add_partitions(&[&topic]) == [None]);
+    }
+
+    /// Aborts as before KIP-890, which keeps the epoch, and opens the next transaction.
+    pub fn abort_and_add_partition(&mut self) {
+        let request = self.end_request(false);
+        insist("an abort", || (self.connection.call_at(3, &request).error_code, ()));
+        self.add_partition();
+    }
+
+    fn end_request(&self, commits: bool) -> EndTxnRequest {
+        EndTxnRequest::default()
             .with_transactional_id(text(&self.id))
             .with_producer_id(self.producer_id.into())
             .with_producer_epoch(self.epoch)
-            .with_committed(commits);
+            .with_committed(commits)
+    }
+
+    /// Returns once the markers are written.
+    fn end(&mut self, commits: bool) {
+        let request = self.end_request(commits);
         let reply = insist("the end of a transaction", || {
             let reply = self.connection.call_at(5, &request);
             (reply.error_code, reply)

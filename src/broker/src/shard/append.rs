@@ -258,8 +258,7 @@ impl Shard {
     #[inline]
     pub(super) fn append_to(self: &Rc<Self>, replica: &mut Replica, mut append: Append, now_ms: i64) {
         if let Err(code) = replica.role.leader() {
-            replica.refusals.note((), &append.records, code);
-            return self.complete(append.ticket, Err(Refusal::Code(code)));
+            return self.refuse_for_now(replica, &append, code);
         }
         if append.claim.is_some() {
             let Some(passed) = self.screen(replica, append) else { return };
@@ -372,16 +371,15 @@ impl Shard {
         checked: Result<Accepted, Box<Rejection>>,
         now_ms: i64,
     ) {
-        let admitted = self.admit(replica, append);
-        if let Err(code) = admitted {
-            replica.refusals.note((), &append.records, code);
-        }
-        let appended = admitted.map_err(Refusal::Code).and_then(|epoch| {
-            let batch = checked.map_err(Refusal::Explained)?;
+        let epoch = match self.admit(replica, append) {
+            Ok(epoch) => epoch,
+            Err(code) => return self.refuse_for_now(replica, append, code),
+        };
+        let appended = checked.map_err(Refusal::Explained).and_then(|batch| {
             let appended = match append.sender {
                 Sender::Coordinator => replica.log.append_unchecked(batch, epoch, now_ms),
-                _ if batch.header.is_transactional() && append.claim.is_none() => {
-                    Err(ErrorCode::TransactionalIdAuthorizationFailed)
+                _ if batch.header.is_transactional() => {
+                    self.append_in_transaction(replica, (batch, append), epoch, now_ms)
                 }
                 _ => replica.append_in_order((batch, &append.records), epoch, now_ms),
             };

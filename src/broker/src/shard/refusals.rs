@@ -8,9 +8,10 @@ use std::collections::VecDeque;
 
 use shardlog_log::Appended;
 use shardlog_wire::batch::{Accepted, Batch, Producer};
+use shardlog_wire::produce::Refusal;
 use shardlog_wire::{ErrorCode, LeaderEpoch};
 
-use super::Replica;
+use super::{Append, Replica, Shard};
 
 /// The batches behind a refused one follow it closely, so the oldest refusals can go.
 const REMEMBERED: usize = 128;
@@ -35,7 +36,9 @@ fn follows(batch: Producer, first: Producer) -> bool {
 }
 
 fn producer_of(records: &[u8]) -> Option<Producer> {
-    Batch::parse(records).ok()??.header.producer()
+    let header = Batch::parse(records).ok()??.header;
+    // A marker has no sequence.
+    header.producer().filter(|_| !header.is_control())
 }
 
 impl<P: PartialEq> Refusals<P> {
@@ -69,6 +72,14 @@ impl<P: PartialEq> Refusals<P> {
     }
 }
 
+impl Shard {
+    #[cold]
+    pub(super) fn refuse_for_now(&self, replica: &mut Replica, append: &Append, code: ErrorCode) {
+        replica.refusals.note((), &append.records, code);
+        self.complete(append.ticket, Err(Refusal::Code(code)));
+    }
+}
+
 impl Replica {
     /// Appends a client's batch, which came as `records`.
     #[inline]
@@ -80,8 +91,13 @@ impl Replica {
     ) -> Result<Appended, ErrorCode> {
         let ahead = if self.refusals.is_empty() { None } else { self.refusals.ahead_of((), records) };
         let Some(code) = ahead else { return self.log.append(batch, epoch, now_ms) };
-        // Another leader may have stored the refused batch since, and then the log knows best.
-        if !batch.header.producer().is_some_and(|producer| self.log.knows(producer.id)) {
+        // Another leader may have stored the refused batch since, and then the log knows best. Not so at a transaction's
+        // start: the refused batch may have the sequences of an aborted one, and this one then seems to be due.
+        let can_tell = |producer: Producer| {
+            self.log.knows(producer.id)
+                && (!batch.header.is_transactional() || self.log.is_in_transaction(producer.id))
+        };
+        if !batch.header.producer().is_some_and(can_tell) {
             return Err(code);
         }
         match self.log.append(batch, epoch, now_ms) {

@@ -64,13 +64,17 @@ impl Log {
         {
             return Ok(());
         }
+        if self.is_in_transaction(producer.id) { Err(ErrorCode::InvalidTxnState) } else { Ok(()) }
+    }
+
+    /// Whether the producer has a batch here, written or queued, that no marker follows.
+    pub fn is_in_transaction(&self, producer: ProducerId) -> bool {
         let is_its = |header: &&BatchHeader| {
-            header.is_transactional() && header.producer().is_some_and(|it| it.id == producer.id)
+            header.is_transactional() && header.producer().is_some_and(|it| it.id == producer)
         };
-        let last_queued = self.pending.iter().map(|Accepted { header, .. }| header).rfind(is_its);
-        match last_queued.map_or(is_open, |header| !header.is_control()) {
-            true => Err(ErrorCode::InvalidTxnState),
-            false => Ok(()),
+        match self.pending.iter().map(|Accepted { header, .. }| header).rfind(is_its) {
+            Some(last_queued) => !last_queued.is_control(),
+            None => self.transactions.first_offset_of(producer).is_some(),
         }
     }
 }
