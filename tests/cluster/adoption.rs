@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use shardlog_harness::{Batch, Broker, Cluster, Finished, Record, run, shardlog, wait_until};
 
 use crate::common::{kill_all, write_to_leader_alone};
-use crate::membership::assert_refused;
+use crate::membership::{assert_refused, launched};
 
 const ALL: &str = "--brokers 1,2,3";
 const QUICK_RETENTION: [(&str, &str); 2] =
@@ -211,11 +211,20 @@ fn a_broker_that_was_left_out_cannot_disturb_the_others_and_keeps_its_logs() {
     assert_eq!(cluster.read_values(&topic, 0), ["kept"]);
 
     assert_refused(&cluster[3], &["is newer than etcd"]);
-    let impatient = format!("{ALL} --override broker.session.timeout.ms=2000");
-    assert_fails(&cluster[3], &impatient, "broker 1 is still registered");
+    assert_fails(&cluster[3], ALL, "broker 1 is still registered");
     fs::remove_file(left_out.join("shardlog.seen")).unwrap();
     cluster.launch();
     assert!(matches!(&strays(&cluster[3])[..], [kept] if kept.starts_with(&log)));
+}
+
+#[test]
+fn an_adoption_waits_for_as_long_as_a_dead_brokers_lease_lasts() {
+    let mut cluster = launched(1, &[("broker.session.timeout.ms", "10000")]);
+    cluster.create_topic("t", 1, 1, &[]);
+    cluster[1].kill();
+    fs::write(cluster[1].data_dir().join("shardlog.seen"), "1000000").unwrap();
+    let outcome = adopt(&cluster[1], "--brokers 1 --override broker.session.timeout.ms=2000");
+    assert_eq!(row(&outcome, "t")["topic"], "t");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::process::Command;
 
+use serde_json::json;
 use shardlog_harness::{Batch, Broker, Cluster, Etcd, run, wait_for_eq, wait_until};
 use shardlog_kafka::Port;
 
@@ -84,6 +85,31 @@ fn a_broker_on_another_disk_waits_until_the_old_lease_has_run_out() {
     let new_disk = cluster[1].dir().join("new");
     cluster[1].set("log.dirs", new_disk.display()).launch();
     assert!(cluster[1].output().contains("waiting for its lease to end"));
+}
+
+#[test]
+fn a_lease_that_an_election_in_etcd_prolongs_is_not_taken_for_a_running_broker() {
+    let mut cluster = launched(1, &[("broker.session.timeout.ms", "10000")]);
+    cluster[1].kill();
+    let new_disk = cluster[1].dir().join("new");
+    cluster[1].set("log.dirs", new_disk.display()).spawn();
+    let lease = cluster.etcd.call("lease/leases", &json!({}))["leases"][0].clone();
+    let left =
+        || cluster.etcd.call("lease/timetolive", &lease)["TTL"].as_str().map_or(0, |it| it.parse().unwrap());
+    wait_until("the lease to be nearly over", || left() <= 2);
+    cluster.etcd.kill();
+    cluster.etcd.launch();
+    cluster[1].wait_until_ready();
+    assert_eq!(cluster.brokers_known_to(1), [1]);
+}
+
+#[test]
+fn a_second_broker_with_an_id_is_refused_though_it_cannot_reach_the_first() {
+    let mut cluster = Cluster::stopped(1, &[("broker.session.timeout.ms", "5000")]);
+    let nowhere = Port::reserve().unwrap();
+    cluster[1].set("advertised.listeners", format!("PLAINTEXT://{nowhere}")).launch();
+    let mut twin = Broker::stopped();
+    assert_refused(twin.set("etcd.endpoints", cluster.etcd.endpoints()), &["broker 1 is already running at"]);
 }
 
 #[test]

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use shardlog_cluster::config::TOPIC_KEYS;
-use shardlog_cluster::store::{Adoption, EtcdStore, FoundLog, Progress, Report, StoreError, Terms};
+use shardlog_cluster::store::{Adoption, FoundLog, Progress, Report, StoreError, Terms};
 use shardlog_cluster::{PartitionId, check_topic_name};
 use shardlog_log::{Directory, DirectoryName, Disk, Error, LocalDisk, Log, Storage, StorageLimits};
 use shardlog_wire::{BrokerId, LeaderEpoch, now_ms};
@@ -15,9 +14,6 @@ use shardlog_wire::{BrokerId, LeaderEpoch, now_ms};
 use crate::config::{Config, one_line};
 use crate::data_dir::{DataDirError, DataDirs, Metadata, Position};
 
-/// A restored etcd starts its leases anew once it has elected a leader, and looks at them twice a second.
-const LEASE_SLACK: Duration = Duration::from_secs(4);
-const POLL: Duration = Duration::from_millis(250);
 /// One log is open at a time.
 const LIMITS: StorageLimits =
     StorageLimits { open_files: 16, mapped_indexes: 16, producers: usize::MAX, direct_read_bytes: None };
@@ -96,7 +92,10 @@ async fn run(config: &Config, terms: Terms) -> Result<Option<Progress>, Cause> {
     } else if config.security.authorizer.as_ref().is_some_and(|it| it.allows_unguarded) {
         return Err(Cause::WouldBeOpen);
     }
-    let adoption = until_none_runs(adoption, &etcd, config.session_timeout + LEASE_SLACK).await?;
+    let adoption = adoption.outlast_registrations(&etcd).await?;
+    if let Some(&running) = adoption.image().brokers.keys().next() {
+        return Err(Cause::Running(running));
+    }
 
     let is_inherited = |key: &str| TOPIC_KEYS.iter().flat_map(|it| it.synonyms).any(|it| it.name == key);
     let mut report = Report {
@@ -115,23 +114,6 @@ async fn run(config: &Config, terms: Terms) -> Result<Option<Progress>, Cause> {
     // Until the adoption is finished, it is etcd that keeps this broker from starting.
     dirs.await_adoption(etcd.writes())?;
     Ok(Some(progress))
-}
-
-/// A snapshot holds the registrations of its time, which end with their leases.
-async fn until_none_runs(
-    mut adoption: Adoption,
-    etcd: &EtcdStore,
-    patience: Duration,
-) -> Result<Adoption, Cause> {
-    let began = Instant::now();
-    while let Some(&broker) = adoption.image().brokers.keys().next() {
-        if began.elapsed() > patience {
-            return Err(Cause::Running(broker));
-        }
-        tokio::time::sleep(POLL).await;
-        adoption = Adoption::read(etcd).await?;
-    }
-    Ok(adoption)
 }
 
 /// Adds the logs, which are recovered as at a start, and their epochs to what was issued. Blocks.

@@ -15,8 +15,8 @@ use crate::record::Key;
 use crate::store::{Guard, Lease, MIGRATION_KEY, Op, Store, StoreError, Txn};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-/// How much longer than its time to live etcd may keep a lease: it looks twice a second, and an election adds more.
-const LEASE_SLACK: Duration = Duration::from_secs(4);
+/// How much longer than one lease a predecessor may take to stop.
+const STOP_SLACK: Duration = Duration::from_secs(4);
 
 impl<S: Store> ControllerService<S> {
     /// Names the cluster if the store is new, and waits until this broker's last registration is gone.
@@ -87,17 +87,20 @@ impl<S: Store> ControllerService<S> {
                     .await
                     .ok()
             };
-            let patience = Duration::from_millis(other.lease_ms) + LEASE_SLACK;
+            let renewal = async {
+                sleep(Duration::from_millis(other.lease_ms) + STOP_SLACK).await;
+                etcd.leases().is_renewed(Lease(other.lease)).await
+            };
             tokio::select! {
-                Some(_) = greeting => {}
-                () = sleep(patience) => {}
+                Some(_) = greeting => Ok(true),
+                is_renewed = renewal => is_renewed,
             }
         };
         tokio::select! {
             gone = self.until_gone(&other) => return Ok(gone?),
-            () = is_alive => {}
+            outcome = is_alive => { outcome?; }
         }
-        // The watch is as quiet when etcd is away, and then the wait begins again.
+        // The watch may be behind. If etcd is away, the wait begins again.
         self.mirror.distrust();
         self.mirror.refresh().await?;
         if self.mirror.roll.contains_key(&shared.id) { Err(self.duplicate()) } else { Ok(()) }

@@ -16,7 +16,8 @@ pub use plan::{Adopted, AdoptedTopic, Origin};
 use serde::{Deserialize, Serialize};
 use shardlog_wire::BrokerId;
 
-use super::{Entry, EtcdStore, Event, Guard, Op, Store, StoreError, Txn, pack};
+use super::{Entry, EtcdStore, Event, Guard, Lease, Op, Store, StoreError, Txn, pack};
+use crate::record::Key;
 use crate::view::{View, decode};
 use crate::{Image, Issued, Settings};
 
@@ -64,9 +65,17 @@ pub enum Progress {
     Finished(Adopted),
 }
 
+/// Of a broker's registration.
+#[derive(Deserialize)]
+struct Leased {
+    #[serde(default)]
+    lease: i64,
+}
+
 /// What etcd held at one moment.
 pub struct Adoption {
     view: View,
+    leases: Vec<Lease>,
     reports: BTreeMap<BrokerId, Report>,
     held: BTreeMap<String, Settings>,
     opening: Option<Entry>,
@@ -76,9 +85,13 @@ impl Adoption {
     pub async fn read(etcd: &EtcdStore) -> Result<Adoption, StoreError> {
         let all = etcd.watch().await?.0;
         let (mut reports, mut held, mut opening) = (BTreeMap::<_, Report>::new(), BTreeMap::new(), None);
+        let mut leases = Vec::new();
         // In the order of their keys, so a report comes before its logs.
         for event in &all.events {
             let Event::Put(entry) = event else { continue };
+            if let Some(Key::Broker(_)) = Key::parse(&entry.key) {
+                leases.push(Lease(decode::<Leased>(entry)?.lease));
+            }
             let parts = entry.key.strip_prefix(REPORTS).and_then(|rest| rest.split_once('/'));
             match parts.and_then(|(id, rest)| Some((BrokerId(id.parse().ok()?), rest))) {
                 Some((id, "")) => _ = reports.insert(id, decode(entry)?),
@@ -97,7 +110,20 @@ impl Adoption {
         }
         let mut view = View::default();
         view.apply(all)?;
-        Ok(Adoption { view, reports, held, opening })
+        Ok(Adoption { view, leases, reports, held, opening })
+    }
+
+    /// Reads again once the registrations have ended, or one is seen to be renewed. A snapshot holds those of its time.
+    pub async fn outlast_registrations(self, etcd: &EtcdStore) -> Result<Adoption, StoreError> {
+        if self.leases.is_empty() {
+            return Ok(self);
+        }
+        for &lease in &self.leases {
+            if etcd.leases().is_renewed(lease).await? {
+                break;
+            }
+        }
+        Adoption::read(etcd).await
     }
 
     pub fn image(&self) -> &Image {
@@ -132,7 +158,7 @@ impl Adoption {
         txns.push(together(Op::put(&own, &report, None)));
         let revision = etcd.commit(txns).await?;
 
-        let Adoption { view, mut reports, held, opening } = Adoption::read(etcd).await?;
+        let Adoption { view, mut reports, held, opening, .. } = Adoption::read(etcd).await?;
         reports.retain(|_, other| other.terms == report.terms);
         let awaited =
             BTreeSet::from_iter(report.terms.brokers.iter().copied().filter(|id| !reports.contains_key(id)));
