@@ -56,6 +56,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
             table.add_column("Floor", "Of the floor");
             floor = Some(BacklogFloor::new(setup, fill.shape(setup, &filled[0].flow), &first[0].flow)?);
         }
+        in_turn(servers, |_, server| make_cold(setup, server))?;
         for _ in 0..setup.rounds(5) {
             in_turn(servers, |column, server| backlog(setup, server, column, &mut table))?;
             floor.iter_mut().try_for_each(|floor| floor.round(setup, servers.len(), &mut table))?;
@@ -103,9 +104,13 @@ fn timed_beside<T: Send>(
     })
 }
 
-fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> Result<()> {
+/// Each round ends with this. What stayed in memory could be reclaimed in the middle of another's round.
+fn make_cold(setup: &Setup, server: &Server) -> Result<()> {
     server.rest(setup)?;
-    evict(server.segments(OTHER)?)?;
+    evict(server.segments(OTHER)?)
+}
+
+fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> Result<()> {
     server.settle_for_latency(setup)?;
     timed(setup, server)?.record_latency(table, "backlog without", column);
 
@@ -128,7 +133,7 @@ fn backlog(setup: &Setup, server: &Server, column: usize, table: &mut Table) -> 
     check_cold(bytes_read_from_disk(server.meter.pid)? - read_before, bytes)?;
     sample.record_latency(table, "backlog with", column);
     table.record("backlog drained MB/s", Better::Higher, column, bytes as f64 / 1e6 / seconds);
-    Ok(())
+    make_cold(setup, server)
 }
 
 /// Two floors on the broker's cores: one is timed, while the other sends the backlog at idle priority.
@@ -144,7 +149,13 @@ impl BacklogFloor {
     fn new(setup: &Setup, fill: Shape, flow: &Flow) -> Result<Self> {
         let mut backlog = Floor::new(&setup.placement.broker, BATCH_16K.partitions as usize)?;
         backlog.run(fill)?;
-        Ok(Self { timed: LATENCY.prepare_floor(setup, flow)?, flow: flow.clone(), backlog, fill })
+        let floor = Self { timed: LATENCY.prepare_floor(setup, flow)?, flow: flow.clone(), backlog, fill };
+        floor.make_cold().map(|()| floor)
+    }
+
+    fn make_cold(&self) -> Result<()> {
+        host::write_back(self.backlog.dir.path())?;
+        evict(fs::read_dir(&self.backlog.dir)?.flatten().map(|file| file.path()))
     }
 
     fn round(&mut self, setup: &Setup, column: usize, table: &mut Table) -> Result<()> {
@@ -163,7 +174,6 @@ impl BacklogFloor {
             ..self.fill
         };
         host::write_back(self.backlog.dir.path())?;
-        evict(fs::read_dir(&self.backlog.dir)?.flatten().map(|file| file.path()))?;
         host::ready_for_latency(setup)?;
         let mut timed = || anyhow::Ok(Sample::of_floor(&self.timed.run(latency)?, &self.flow, 0.0));
         timed()?.record_latency(table, "backlog without", column);
@@ -176,7 +186,7 @@ impl BacklogFloor {
         let bytes = drained.requests * drain.reply_bytes as u64;
         check_cold(bytes_read_from_disk(std::process::id())? - read_before, bytes)?;
         table.record("backlog drained MB/s", Better::Higher, column, bytes as f64 / 1e6 / drained.seconds);
-        Ok(())
+        self.make_cold()
     }
 }
 

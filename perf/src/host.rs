@@ -51,17 +51,20 @@ impl Placement {
         run_on(&self.load)
     }
 
-    /// Waits, within reason, until the broker's core has not frozen for a while. A virtual machine
-    /// hands memory back to its host some seconds after it was freed, and stands still meanwhile.
+    /// Waits, within reason, until the broker's core has not frozen for a while, and no memory has gone to a host.
+    /// A virtual machine hands back what was freed over many seconds. It stands still meanwhile, above all if it
+    /// is reading the disk.
     fn wait_until_calm(&self, limit: Duration) -> Result<()> {
         const CALM: Duration = Duration::from_millis(2500);
         const FREEZE: Duration = Duration::from_millis(4);
+        let reports = || fs::read_to_string("/proc/interrupts").map_or(0, |text| free_page_reports(&text));
         run_on(&self.broker)?;
-        let (began, mut calm_since) = (Instant::now(), Instant::now());
+        let (began, mut calm_since, mut reported) = (Instant::now(), Instant::now(), reports());
         while calm_since.elapsed() < CALM && began.elapsed() < limit {
             let before = Instant::now();
             thread::sleep(Duration::from_micros(200));
-            if before.elapsed() > FREEZE {
+            let has_frozen = before.elapsed() > FREEZE;
+            if std::mem::replace(&mut reported, reports()) != reported || has_frozen {
                 calm_since = Instant::now();
             }
         }
@@ -175,6 +178,12 @@ fn unused_ticks(stat: &str) -> Option<(usize, u64)> {
     Some((lines.count(), ticks))
 }
 
+/// How often a virtio balloon has handed free memory to the host, by `/proc/interrupts`.
+fn free_page_reports(interrupts: &str) -> u64 {
+    let lines = interrupts.lines().filter(|line| line.ends_with("reporting_vq"));
+    lines.flat_map(|line| line.split_whitespace().skip(1).map_while(|count| count.parse::<u64>().ok())).sum()
+}
+
 pub fn ready_for_writes(setup: &Setup) -> Result<()> {
     touch_memory(setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES))
 }
@@ -182,7 +191,7 @@ pub fn ready_for_writes(setup: &Setup) -> Result<()> {
 /// For a round that writes little and times its tail. Freeing as much memory as
 /// [`ready_for_writes`] does would have the machine freeze in the middle of it.
 pub fn ready_for_latency(setup: &Setup) -> Result<()> {
-    setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(15.0)))?;
+    setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(40.0)))?;
     touch_memory(TOUCHED_BYTES / 12)
 }
 
@@ -205,5 +214,12 @@ mod tests {
     fn unused_time_is_idle_waiting_or_stolen() {
         let stat = "cpu  1 2 4 8 16 32 64 128 0 0\ncpu0 0\ncpu1 0\nintr 5\n";
         assert_eq!(unused_ticks(stat), Some((2, 8 + 16 + 128)));
+    }
+
+    #[test]
+    fn only_the_balloons_reports_count() {
+        let disk = " 36:  0  92444  PCI-MSIX-0000:00:02.0  1-edge  virtio1-req.0\n";
+        let balloon = " 32:  44  3  PCI-MSIX-0000:00:01.0  4-edge  virtio0-reporting_vq\n";
+        assert_eq!([disk, &[balloon, disk].concat()].map(free_page_reports), [0, 47]);
     }
 }
