@@ -6,13 +6,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use shardlog_client::is_security_key;
 
 use crate::error::{Error, Result};
 use crate::report::{Flow, Report};
 
 /// Rises only if an older release would misread the file. New fields are optional.
 const FORMAT: u64 = 1;
-/// A setting whose name has one of these is saved without its value.
+/// A setting of security, and any other whose name has one of these, is saved without its value.
 const SECRETS: [&str; 5] = ["password", "secret", "jaas", "token", "keystore.key"];
 
 /// A run, with what is needed to tell it from others and to repeat it.
@@ -56,8 +57,9 @@ fn failed(path: &Path, reason: impl ToString) -> Error {
 }
 
 fn without_secret(argument: String) -> String {
-    let names = argument.match_indices('=').map(|(at, _)| &argument[..at]);
-    let secret = names.into_iter().find(|name| SECRETS.iter().any(|word| name.contains(word)));
+    let is_secret = |key: &str| is_security_key(key.trim()) || SECRETS.iter().any(|word| key.contains(word));
+    let mut names = argument.match_indices('=').map(|(at, _)| &argument[..at]);
+    let secret = names.find(|name| name.rsplit('=').any(is_secret));
     secret.map(|name| format!("{name}=(hidden)")).unwrap_or(argument)
 }
 
@@ -125,6 +127,8 @@ mod tests {
     fn passwords_are_not_saved() {
         for (given, saved) in [
             ("linger.ms=5", "linger.ms=5"),
+            ("--duration=5", "--duration=5"),
+            ("--property=sasl.username=me", "--property=sasl.username=(hidden)"),
             ("sasl.jaas.config=Plain password=\"x\";", "sasl.jaas.config=(hidden)"),
             ("--property=ssl.key.password=x=y", "--property=ssl.key.password=(hidden)"),
         ] {

@@ -308,7 +308,6 @@ impl Bench {
             let label =
                 run.label.unwrap_or_else(|| path.file_stem().unwrap_or_default().display().to_string());
             let arguments = std::env::args_os().skip(1).map(|argument| argument.display().to_string());
-            let arguments = arguments.map(settings::without_secret);
             Saved::new(label, arguments, report.clone()).write(path)?;
         }
         let text = if run.json { serde_json::to_string_pretty(&report)? } else { table::report(&report) };

@@ -34,29 +34,3 @@ pub fn load(file: &CommandConfig, workload: &mut Workload) -> Result<ClientFile>
     warn_of_unused(unused.iter().map(|(key, _)| key));
     Ok(file)
 }
-
-/// An argument as a saved run may show it.
-pub fn without_secret(argument: String) -> String {
-    let flag = argument.find('=').filter(|_| argument.starts_with("--")).map_or(0, |at| at + 1);
-    match argument[flag..].split_once('=') {
-        Some((key, _)) if is_security_key(key.trim()) => format!("{}{key}=...", &argument[..flag]),
-        _ => argument,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_saved_run_keeps_no_password() {
-        for (argument, shown) in [
-            ("ssl.key.password=secret", "ssl.key.password=..."),
-            ("--property=sasl.jaas.config=a password=\"b\";", "--property=sasl.jaas.config=..."),
-            ("linger.ms=0", "linger.ms=0"),
-            ("--duration=5", "--duration=5"),
-        ] {
-            assert_eq!(without_secret(argument.to_owned()), shown);
-        }
-    }
-}
