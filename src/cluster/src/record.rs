@@ -164,3 +164,17 @@ pub(crate) struct DeletionRecord {
     pub partitions: i32,
     pub brokers: BTreeSet<BrokerId>,
 }
+
+/// The part of a stored registration that is about the process, which the controller's decisions never need.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Presence {
+    pub lease: i64,
+    pub lease_ms: u64,
+    /// Random for each process, which demands it of those who forward to it. Clients cannot read it.
+    pub token: String,
+    /// See [`Options::lock`](crate::Options::lock).
+    pub lock: Option<String>,
+    /// It was evicted while alive, so that refused connections prove nothing about it.
+    pub only_expires: bool,
+}

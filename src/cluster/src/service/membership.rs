@@ -6,9 +6,9 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::office::Office;
-use super::shared::{Enrolment, Intent, Presence, Renewal};
+use super::shared::{Enrolment, Intent, Renewal};
 use super::{ControllerService, ServiceError};
-use crate::record::Key;
+use crate::record::{Key, Presence};
 use crate::store::{Guard, Lease, Op, Store, StoreError, Txn};
 use crate::{Registration, Revision, Standing};
 

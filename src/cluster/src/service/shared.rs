@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use shardlog_wire::{BrokerId, TopicId};
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 
@@ -13,6 +12,7 @@ use super::Options;
 use super::peer::Peer;
 use super::producer_ids::Stock;
 use super::request::{Job, Report};
+use crate::record::Presence;
 use crate::store::{EtcdStore, Lease};
 use crate::{Image, Standing};
 
@@ -26,20 +26,6 @@ const FORWARDED_AT_ONCE: usize = 8;
 const TOUCH: Duration = Duration::from_secs(2);
 /// A plane that has not answered for this long counts as stuck.
 pub(super) const STUCK: Duration = Duration::from_secs(10);
-
-/// The part of a stored registration that is about the process, which the controller's decisions never need.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Presence {
-    pub lease: i64,
-    pub lease_ms: u64,
-    /// Random for each process, which demands it of those who forward to it. Clients cannot read it.
-    pub token: String,
-    /// See [`Options::lock`].
-    pub lock: Option<String>,
-    /// It was evicted while alive, so that refused connections prove nothing about it.
-    pub only_expires: bool,
-}
 
 pub(super) type Roll = Arc<BTreeMap<BrokerId, Presence>>;
 

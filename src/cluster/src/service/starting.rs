@@ -8,10 +8,9 @@ use tokio::time::sleep;
 
 use super::membership::absent;
 use super::peer::{Letter, encode};
-use super::shared::Presence;
 use super::{ControllerService, RETRY, ServiceError};
 use crate::Revision;
-use crate::record::Key;
+use crate::record::{Key, Presence};
 use crate::store::{Guard, Lease, MIGRATION_KEY, Op, Store, StoreError, Txn};
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);

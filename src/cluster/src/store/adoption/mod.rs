@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use shardlog_wire::BrokerId;
 
 use super::{Entry, EtcdStore, Event, Guard, Lease, Op, Store, StoreError, Txn, pack};
-use crate::record::Key;
+use crate::record::{Key, Presence};
 use crate::view::{View, decode};
 use crate::{Image, Issued, Settings};
 
@@ -65,13 +65,6 @@ pub enum Progress {
     Finished(Adopted),
 }
 
-/// Of a broker's registration.
-#[derive(Deserialize)]
-struct Leased {
-    #[serde(default)]
-    lease: i64,
-}
-
 /// What etcd held at one moment.
 pub struct Adoption {
     view: View,
@@ -90,7 +83,7 @@ impl Adoption {
         for event in &all.events {
             let Event::Put(entry) = event else { continue };
             if let Some(Key::Broker(_)) = Key::parse(&entry.key) {
-                leases.push(Lease(decode::<Leased>(entry)?.lease));
+                leases.push(Lease(decode::<Presence>(entry)?.lease));
             }
             let parts = entry.key.strip_prefix(REPORTS).and_then(|rest| rest.split_once('/'));
             match parts.and_then(|(id, rest)| Some((BrokerId(id.parse().ok()?), rest))) {
