@@ -55,17 +55,14 @@ impl Placement {
     /// A virtual machine hands back what was freed over many seconds. It stands still meanwhile, above all if it
     /// is reading the disk.
     fn wait_until_calm(&self, limit: Duration) -> Result<()> {
-        const CALM: Duration = Duration::from_millis(2500);
-        const FREEZE: Duration = Duration::from_millis(4);
         let reports = || fs::read_to_string("/proc/interrupts").map_or(0, |text| free_page_reports(&text));
         run_on(&self.broker)?;
-        let (began, mut calm_since, mut reported) = (Instant::now(), Instant::now(), reports());
-        while calm_since.elapsed() < CALM && began.elapsed() < limit {
-            let before = Instant::now();
-            thread::sleep(Duration::from_micros(200));
-            let has_frozen = before.elapsed() > FREEZE;
-            if std::mem::replace(&mut reported, reports()) != reported || has_frozen {
-                calm_since = Instant::now();
+        let deadline = Instant::now() + limit;
+        while Instant::now() < deadline {
+            let reported = reports();
+            wait_out_freezes(deadline);
+            if reports() == reported {
+                break;
             }
         }
         self.enter()
@@ -176,6 +173,20 @@ fn unused_ticks(stat: &str) -> Option<(usize, u64)> {
     let ticks =
         [4, 5, 8].into_iter().map(|index| fields.get(index)?.parse::<u64>().ok()).sum::<Option<_>>()?;
     Some((lines.count(), ticks))
+}
+
+/// Returns once this thread's core has not frozen for a while, or at the deadline.
+fn wait_out_freezes(deadline: Instant) {
+    const CALM: Duration = Duration::from_millis(2500);
+    const FREEZE: Duration = Duration::from_millis(4);
+    let mut calm_since = Instant::now();
+    while calm_since.elapsed() < CALM && Instant::now() < deadline {
+        let before = Instant::now();
+        thread::sleep(Duration::from_micros(200));
+        if before.elapsed() > FREEZE {
+            calm_since = Instant::now();
+        }
+    }
 }
 
 /// How often a virtio balloon has handed free memory to the host, by `/proc/interrupts`.
