@@ -13,7 +13,7 @@ use bytes::Bytes;
 use shardlog_cluster::PartitionId;
 use shardlog_log::Appended;
 use shardlog_shards::{ShardId, task};
-use shardlog_wire::batch::{Accepted, Batch, Marker, Rejection, Rules, validate};
+use shardlog_wire::batch::{Accepted, Batch, BatchHeader, Marker, Rejection, Rules, validate};
 use shardlog_wire::compression::MAX_DECOMPRESSED_BYTES;
 use shardlog_wire::produce::{Refusal, Stored};
 use shardlog_wire::{Compression, ErrorCode, LeaderEpoch, now_ms};
@@ -300,7 +300,8 @@ impl Shard {
             return None;
         }
         let (rules, max_plain_bytes) = rules_for(replica, append.sender);
-        let (spent, sent_in) = (&self.appends.turn_plain_bytes, sent_codec(&append.records));
+        let spent = &self.appends.turn_plain_bytes;
+        let sent_in = BatchHeader::claimed_compression(&append.records).unwrap_or_default();
         let recodes = rules.compression.is_some_and(|stored_in| stored_in != sent_in);
         let is_slow =
             rules.compression_level > Some(INLINE_LEVEL) && rules.compression != Some(Compression::Lz4);
@@ -444,10 +445,4 @@ fn rules_for(replica: &Replica, sender: Sender) -> (Rules, usize) {
         }
     };
     (rules, route.config.max_decompressed_message_bytes.min(MAX_DECOMPRESSED_BYTES))
-}
-
-/// As far as that can be told before the batch is checked.
-#[inline]
-fn sent_codec(records: &[u8]) -> Compression {
-    Batch::parse(records).ok().flatten().and_then(|batch| batch.header.compression().ok()).unwrap_or_default()
 }

@@ -176,6 +176,13 @@ impl BatchHeader {
             .ok_or_else(|| Malformed::new(format!("unknown compression type {id}")))
     }
 
+    /// Of the batch that `bytes` start with, as far as that can be told without checking it.
+    #[inline]
+    pub fn claimed_compression(bytes: &[u8]) -> Option<Compression> {
+        let attributes = i16::from_be_bytes(*bytes.get(CRC_START..)?.first_chunk()?);
+        Compression::ALL.get((attributes & CODEC) as usize).copied()
+    }
+
     pub fn set_compression(&mut self, codec: Compression) {
         self.attributes = self.attributes & !CODEC | codec as i16;
     }
