@@ -9,12 +9,9 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 
+use crate::portion::{Manner, Portion};
 use crate::{Buffer, Permit, fs, ring, task};
 
-/// How much one connection sends before the shard's others get a turn.
-const TURN_BYTES: usize = 4 << 20;
-/// The same where they are waiting to be answered, and in chunks, whose copying costs several times as much.
-const SHORT_TURN_BYTES: usize = 256 << 10;
 /// What an idle connection keeps of its buffer.
 const KEPT_BYTES: usize = 16 << 10;
 const CHUNK_BYTES: usize = 128 << 10;
@@ -49,8 +46,8 @@ pub(crate) enum Range {
 #[derive(Debug, Default)]
 pub struct Outbound {
     pub bytes: Vec<u8>,
-    /// Sends the ranges in short turns, which costs a little more and delays others far less.
-    pub gives_way: bool,
+    /// For the ranges.
+    pub manner: Manner,
     /// Each range goes before the byte with that index.
     pub(crate) ranges: VecDeque<(usize, Range)>,
 }
@@ -80,11 +77,8 @@ impl Outbound {
 
     /// Empties it through memory, for a sender that must see the bytes.
     pub fn chunks(&mut self) -> Chunks<'_> {
-        Chunks { outbound: self, taken: 0, this_turn: 0, began: Instant::now() }
-    }
-
-    pub(crate) fn turn_bytes(&self) -> usize {
-        if self.gives_way { SHORT_TURN_BYTES } else { TURN_BYTES }
+        // Copying costs several times as much as sending a range.
+        Chunks { outbound: self, taken: 0, portion: Portion::new(Manner::GivingWay), began: Instant::now() }
     }
 
     pub(crate) fn clear_bytes(&mut self) {
@@ -98,7 +92,7 @@ pub struct Chunks<'a> {
     outbound: &'a mut Outbound,
     /// Of its bytes.
     taken: usize,
-    this_turn: usize,
+    portion: Portion,
     began: Instant,
 }
 
@@ -110,10 +104,7 @@ impl Chunks<'_> {
             self.taken = 0;
             return Ok(false);
         }
-        if self.this_turn >= SHORT_TURN_BYTES {
-            task::next_turn().await;
-            self.this_turn = 0;
-        }
+        self.portion.wait().await;
         if let Some((_, Range::File(range))) = self.outbound.ranges.front()
             && self.began.elapsed() > fs::STAYS_CACHED
         {
@@ -121,7 +112,7 @@ impl Chunks<'_> {
         }
         let mut chunk = Buffer::new(CHUNK_BYTES, None);
         while !chunk.unfilled().is_empty() && self.fill(&mut chunk)? {}
-        self.this_turn += chunk.filled();
+        self.portion.spend(chunk.filled());
         take(chunk.as_ref()).map(|()| true)
     }
 

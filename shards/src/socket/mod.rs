@@ -14,11 +14,14 @@ use io_uring::opcode;
 use io_uring::types::Fd;
 use nix::errno::Errno;
 use nix::sys::sendfile::sendfile;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, recv, send, sendmsg};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockType, SockaddrStorage, recv, send, sendmsg, setsockopt, sockopt,
+};
 use readiness::NextRead;
 
 use crate::fs::STAYS_CACHED;
 use crate::outbound::{FileRange, MemoryRange, Outbound, Range, reload};
+use crate::portion::{self, Portion};
 use crate::reactor::{Operation, Turn};
 use crate::task;
 
@@ -26,6 +29,8 @@ use crate::task;
 const MORE: MsgFlags = MsgFlags::from_bits_retain(libc::MSG_MORE);
 /// A busy shard sends replies up to this size through its ring. For more, the system call is not what costs.
 const SHARED_CALL_BYTES: usize = 4 << 10;
+/// A reply with one range is corked from this size on. For less, the two calls cost more than they save.
+const CORK_BYTES: usize = 128 << 10;
 /// How often a full socket is tried whose peer has stopped sending.
 const HALF_CLOSED_PAUSE: Duration = Duration::from_millis(10);
 
@@ -83,6 +88,7 @@ impl Socket {
             match recv(self.descriptor(), into, MsgFlags::empty()) {
                 Err(Errno::EAGAIN | Errno::EINTR) => self.next_read.found_nothing(),
                 read => {
+                    portion::note_received(read.unwrap_or(0));
                     self.next_read =
                         if read == Ok(into.len()) { NextRead::Now } else { NextRead::after_emptying() };
                     return Poll::Ready(Ok(read?));
@@ -94,12 +100,18 @@ impl Socket {
     /// Sends and empties `outbound`, calling `progressed` as it goes. After an error, or if this is
     /// cancelled, the peer has part of it, and the connection is of no further use.
     pub async fn send(&mut self, outbound: &mut Outbound, progressed: impl Fn()) -> io::Result<()> {
-        let (mut sent, mut this_turn, mut began, turn_bytes) = (0, 0, None, outbound.turn_bytes());
+        let (mut sent, mut began, mut portion) = (0, None, Portion::new(outbound.manner));
         if self.next_read.is_guess()
             && outbound.ranges.is_empty()
             && outbound.bytes.len() <= SHARED_CALL_BYTES
         {
             sent = self.send_at_turns_end(&mut outbound.bytes).await?;
+        }
+        // Or each range's end, and each acknowledgement that comes meanwhile, would send off a packet that is not full.
+        let is_corked =
+            outbound.ranges.len() > 1 || outbound.len() > CORK_BYTES && !outbound.ranges.is_empty();
+        if is_corked {
+            self.cork(true)?;
         }
         while let Some((before, range)) = outbound.ranges.pop_front() {
             self.send_bytes(&outbound.bytes[sent..before], MORE).await?;
@@ -107,33 +119,34 @@ impl Socket {
             let mut range = match range {
                 Range::File(range) => range,
                 Range::Memory(range) => {
-                    if this_turn >= turn_bytes {
-                        task::next_turn().await;
-                        this_turn = 0;
-                    }
-                    this_turn += range.len;
+                    portion.wait().await;
+                    portion.spend(range.len);
                     self.send_memory(range, &progressed).await?;
                     continue;
                 }
             };
             while range.len > 0 {
-                if this_turn >= turn_bytes {
-                    task::next_turn().await;
-                    this_turn = 0;
-                }
+                let most = portion.wait().await;
                 let is_stale = began.get_or_insert_with(Instant::now).elapsed() > STAYS_CACHED;
-                let most = if is_stale { reload(&range).await } else { turn_bytes };
+                let most = if is_stale { reload(&range).await } else { most };
                 let count = self.send_some(&range, most).await?;
                 (range.position, range.len) = (range.position + count as u64, range.len - count);
-                this_turn += count;
+                portion.spend(count);
                 if count > 0 {
                     progressed();
                 }
             }
         }
         self.write_all(&outbound.bytes[sent..]).await?;
+        if is_corked {
+            self.cork(false)?;
+        }
         outbound.clear_bytes();
         Ok(())
+    }
+
+    fn cork(&self, is_on: bool) -> io::Result<()> {
+        Ok(setsockopt(&self.held.stream, sockopt::TcpCork, &is_on)?)
     }
 
     /// Sends what there is room for, in the one system call that ends the turn.

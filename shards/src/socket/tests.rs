@@ -60,6 +60,20 @@ fn bytes_and_ranges_arrive_in_order_through_a_full_buffer_and_a_move() {
 }
 
 #[test]
+fn no_reply_leaves_its_socket_corked() {
+    let (stream, reader) = with_late_reader();
+    on_shard(|| async move {
+        let (mut socket, mut outbound) = (Socket::attach(stream).unwrap(), Outbound::default());
+        (0..2).for_each(|_| outbound.push_range(in_a_file(b"range", 0)));
+        let held = socket.held.clone();
+        let is_corked = || nix::sys::socket::getsockopt(&held.stream, sockopt::TcpCork).unwrap();
+        socket.send(&mut outbound, || assert!(is_corked())).await.unwrap();
+        assert!(!is_corked());
+    });
+    assert_eq!(reader.join().unwrap(), b"rangerange");
+}
+
+#[test]
 fn sends_through_the_ring_arrive_whole_through_a_full_buffer() {
     let (stream, reader) = with_late_reader();
     on_shard(|| async {

@@ -135,7 +135,7 @@ impl Resources {
             pools: Pools::new(&config.balancing.reserved, shards)?,
             stillness: Default::default(),
             file_pool: Pool::start("files", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
-            read_pool: Pool::start("reads", 4 + shards.min(12), cpus, Urgency::Prompt)?,
+            read_pool: Pool::start("reads", 4 + shards.min(12), cpus, Urgency::Ordinary)?,
             background_pool: Pool::start("background", 4, cpus, Urgency::Background)?,
             batch_pool: Pool::start("batches", 1, cpus, Urgency::Ordinary)?,
             cleaner_pool: Pool::start("cleaner", 1, cpus, Urgency::Background)?,

@@ -20,6 +20,8 @@ const COPIED_BYTES: usize = 3 << 19;
 /// With direct I/O, the memory that one shard's replies may hold on their way to readers.
 const HELD_BYTES: usize = 64 << 20;
 const READS_AHEAD_AT_ONCE: usize = 8;
+/// The kernel's worker has the shard's CPU for as long as it takes to start this much.
+const READ_AHEAD_STEP: usize = 128 << 10;
 /// How many partitions a fetch reads before the shard's other work gets a turn.
 const WANTS_PER_TURN: usize = 512;
 
@@ -393,9 +395,16 @@ impl Shard {
         if let Payload::Range(range) = &parts[first].payload
             && let Some(permit) = self.reads.ranges.try_take(1)
         {
-            let ahead =
-                ring::read_ahead(range.file.clone(), range.position + range.len as u64, range.len as u32);
-            task::spawn(async move { drop((ahead.await, permit)) });
+            let (file, len) = (range.file.clone(), range.len as u64);
+            let (from, end) = (range.position + len, range.position + 2 * len);
+            task::spawn(async move {
+                for at in (from..end).step_by(READ_AHEAD_STEP) {
+                    _ = ring::read_ahead(file.clone(), at, READ_AHEAD_STEP.min((end - at) as usize) as u32)
+                        .await;
+                    task::next_turn().await;
+                }
+                drop(permit);
+            });
         }
         Some(parts)
     }

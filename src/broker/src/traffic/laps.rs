@@ -91,6 +91,10 @@ impl Handling {
         self.waited_us.update(|sum| sum + rest);
     }
 
+    pub fn has_waited_for_disk(&self) -> bool {
+        self.laps.get().micros[Stage::Disk as usize] > 0
+    }
+
     fn apart_from_disk(&self, began: Tick, disk_us: u64) -> u64 {
         let passed = clock::recent().micros_since(began);
         self.add(Stage::Disk, disk_us.min(passed));

@@ -1,7 +1,7 @@
 //! Turns the shards' parts into a Fetch response.
 
 use shardlog_cluster::PartitionId;
-use shardlog_shards::{FileRange, MemoryRange, Outbound};
+use shardlog_shards::{FileRange, Manner, MemoryRange, Outbound};
 use shardlog_wire::fetch::{PartitionHead, ResponseWriter};
 use shardlog_wire::frame::ResponseHead;
 use shardlog_wire::{ApiKey, ErrorCode, Redirect, TopicId};
@@ -76,9 +76,14 @@ pub(super) fn write(
     }
     writer.end(&mut out.bytes, apart);
     // Producers wait for followers anyway.
-    out.gives_way = apart > 0
+    let gives_way = apart > 0
         && !cx.handling.is_for_follower.get()
         && shardlog_wire::now_ms() - cx.shard.produced_at_ms.get() < PRODUCERS_GONE_MS;
+    out.manner = match gives_way {
+        true if cx.handling.has_waited_for_disk() => Manner::Sparing,
+        true => Manner::GivingWay,
+        false => Manner::Bulk,
+    };
     round.move_to_back(&served);
 }
 
