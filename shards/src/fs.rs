@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Deref;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -73,6 +74,19 @@ pub fn dirty_bytes(file: &File, position: u64, len: usize) -> usize {
     pages.map_or(len, |pages| len.min((pages.dirty * *PAGE_BYTES) as usize))
 }
 
+/// Whether one write to a file in `directory` can get several pages in one piece. Leaves no file behind. Blocks.
+pub fn has_large_folios(directory: &Path) -> bool {
+    const BYTES: usize = 64 << 10;
+    let dirtied_by_one_byte = || {
+        let file = File::options().read(true).write(true).custom_flags(libc::O_TMPFILE).open(directory)?;
+        file.write_all_at(&vec![0; BYTES], 0)?;
+        file.sync_data()?;
+        file.write_all_at(&[1], 0)?;
+        io::Result::Ok(count_pages(&file, 0, BYTES))
+    };
+    matches!(dirtied_by_one_byte(), Ok(Some(Pages { dirty: 2.., .. })))
+}
+
 struct Pages {
     cached: u64,
     dirty: u64,
@@ -118,7 +132,7 @@ pub fn sync_file_system(file: &File) -> io::Result<()> {
 }
 
 /// The total and the available bytes of the file system that holds `path`. Blocks.
-pub fn space(path: &std::path::Path) -> io::Result<(u64, u64)> {
+pub fn space(path: &Path) -> io::Result<(u64, u64)> {
     let stats = nix::sys::statvfs::statvfs(path)?;
     Ok((stats.blocks() * stats.fragment_size(), stats.blocks_available() * stats.fragment_size()))
 }
@@ -177,6 +191,11 @@ mod tests {
         assert!(mapping.is_resident() && mapping[5..] == bytes);
         assert!(!is_cached(&file, 5, bytes.len() + 1), "past the end");
         assert!(Mapping::new(&file, 30_006).is_err());
+    }
+
+    #[test]
+    fn a_file_system_that_shows_no_dirty_pages_counts_as_having_no_large_folios() {
+        assert!(!has_large_folios(Path::new("/dev/shm")) && !has_large_folios(Path::new("/proc")));
     }
 
     #[test]

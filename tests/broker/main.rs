@@ -33,6 +33,7 @@ mod moves;
 mod own_cli;
 mod own_client;
 mod own_security;
+mod padding;
 mod pipelining;
 mod placement;
 mod produce;

@@ -77,16 +77,19 @@ fn dump_log_segments_reads_and_verifies_segments_and_indexes() {
         dumped.success()
     };
 
-    if broker.is_direct() {
-        // The tool rejects the padding of an active segment.
-        broker.restart();
-    }
-    let logs = dump(&broker, &["log"], "--deep-iteration");
-    assert_eq!(logs.matches("isvalid: true").count(), 600);
-    assert_eq!(logs.lines().filter(|line| line.starts_with("| offset: ")).count(), 1_200);
-    assert!(!logs.contains("invalid bytes"), "a running broker's segment has a tail that is no batch");
+    let dump_logs = |broker: &Broker| {
+        let logs = dump(broker, &["log"], "--deep-iteration");
+        assert_eq!(logs.matches("isvalid: true").count(), 600);
+        assert_eq!(logs.lines().filter(|line| line.starts_with("| offset: ")).count(), 1_200);
+        logs
+    };
+    // The log is still busy, and so ends in padding wherever that pays.
+    let sizes = broker.partition_files("events", 0, "log").into_iter().map(|it| it.metadata().unwrap().len());
+    let is_padded = sizes.sum::<u64>() > broker.log_bytes("events", 0).len() as u64;
+    assert_eq!(dump_logs(&broker).contains("invalid bytes"), is_padded);
 
     broker.stop();
+    assert!(!dump_logs(&broker).contains("invalid bytes"), "a segment has a tail that is no batch");
     let indexes = dump(&broker, &["index", "timeindex"], "--deep-iteration");
     for entry in ["offset: ", "timestamp: "] {
         assert!(indexes.lines().filter(|line| line.starts_with(entry)).count() > 200, "{indexes}");

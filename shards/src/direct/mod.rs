@@ -26,21 +26,6 @@ pub fn is_refused_in(directory: &Path) -> bool {
     opened.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
-/// Whether a file of `size` bytes is one of `sound` bytes, and the zeros that fill up its last block. `read` fills
-/// a buffer from a position.
-pub fn is_padded(
-    sound: u64,
-    size: u64,
-    read: impl FnOnce(&mut [u8], u64) -> io::Result<()>,
-) -> io::Result<bool> {
-    if size == sound || size != sound.next_multiple_of(BLOCK_BYTES as u64) {
-        return Ok(false);
-    }
-    let mut rest = vec![0; (size - sound) as usize];
-    read(&mut rest, sound)?;
-    Ok(rest.iter().all(|&byte| byte == 0))
-}
-
 /// The sizes that come from an arena. Smaller ones would waste too much of their last step.
 const LARGE: RangeInclusive<usize> = 4 * STEP_BYTES..=17 * STEP_BYTES;
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
-use shardlog_shards::direct::is_padded;
+use shardlog_log::is_padded;
 use shardlog_wire::batch::{Batch, BatchHeader, HEADER_BYTES, Record};
 use shardlog_wire::{Offset, TimestampType};
 

@@ -106,10 +106,12 @@ impl Log {
             let (count, active) = (self.fitting(now_ms), self.active());
             let (files, step) = match opened.take().map_or_else(|| active.files.file(Wait::No), Ok) {
                 _ if self.torn => (active.files.clone(), Step::Trim(active.summary.size)),
+                _ if self.padding.is_ending() => (active.files.clone(), Step::Unpad(active.summary.size)),
                 _ if self.gaps == Gaps::Queued => (active.files.clone(), Step::MarkGaps),
                 _ if count == 0 => {
-                    let padded =
-                        (!self.last_block.is_empty()).then(|| (active.files.clone(), active.summary.size));
+                    let size = active.summary.size;
+                    let is_padded = !self.last_block.is_empty() || self.padding.follows(size);
+                    let padded = is_padded.then(|| (active.files.clone(), size));
                     (
                         SegmentFiles::new(&self.directory, active.summary.end),
                         Step::Roll { is_first_name_durable, padded },
@@ -147,7 +149,7 @@ impl Log {
     /// Whether [`write`](Self::write) has anything to do.
     #[inline]
     pub fn has_unwritten(&self) -> bool {
-        !self.pending.is_empty() || self.roll_wanted
+        !self.pending.is_empty() || self.roll_wanted || self.padding.is_ending()
     }
 
     /// Takes the outcome of a [`Prepare`]. After an error, all beyond the written end has been forgotten.
@@ -155,13 +157,18 @@ impl Log {
         let Prepared(Prepare { files, step }, file) = outcome.inspect_err(|_| self.abandon())?;
         match step {
             Step::Open(_) => {}
-            Step::Trim(_) => self.torn = false,
+            Step::Trim(_) => {
+                self.torn = false;
+                self.padding.note_gone();
+            }
+            Step::Unpad(_) => self.padding.note_gone(),
             Step::MarkGaps => self.gaps = Gaps::Marked,
             Step::Roll { .. } => {
                 self.active_mut().index_newest();
                 self.segments.push(Segment::new(files.clone(), Summary::empty(files.base, now_ms)));
                 (self.roll_wanted, self.jitter) = (false, fastrand::f64());
                 self.last_block.clear();
+                self.padding.note_gone();
                 self.changes += 1;
             }
             Step::ReadLastBlock(_, block) => self.last_block = block,
@@ -203,18 +210,11 @@ impl Log {
         if summary.size > 0 && (self.roll_wanted || index_full || active.is_cut) {
             return 0;
         }
-        // Compaction leaves the active segment alone, so its longest lag needs a roll.
-        let span_ms = if config.compact {
-            config.segment_ms.min(config.max_compaction_lag_ms)
-        } else {
-            config.segment_ms
-        };
-        let span_ms = span_ms - (config.segment_jitter_ms.min(span_ms) as f64 * self.jitter) as i64;
+        let span_ms = self.span_ms();
         let (mut size, mut first_timestamp) = (summary.size, summary.first_timestamp);
         let fits = |batch: &&Accepted| {
             let header = &batch.header;
-            let age_ms = first_timestamp
-                .map_or(now_ms - summary.created_ms, |first| header.max_timestamp.saturating_sub(first));
+            let age_ms = summary.age_ms(first_timestamp, header.max_timestamp, now_ms);
             let is_first = size == 0;
             size += header.size() as u64;
             first_timestamp = first_timestamp.or((header.max_timestamp >= 0).then_some(header.max_timestamp));
@@ -226,6 +226,19 @@ impl Log {
         self.pending.iter().take(BATCHES_PER_WRITE).take_while(fits).count()
     }
 
+    /// The age at which the active segment rolls.
+    #[inline]
+    pub(crate) fn span_ms(&self) -> i64 {
+        let config = &*self.config;
+        // Compaction leaves the active segment alone, so its longest lag needs a roll.
+        let span_ms = if config.compact {
+            config.segment_ms.min(config.max_compaction_lag_ms)
+        } else {
+            config.segment_ms
+        };
+        span_ms - (config.segment_jitter_ms.min(span_ms) as f64 * self.jitter) as i64
+    }
+
     fn write_batches(
         &mut self,
         file: &dyn DiskFile,
@@ -233,8 +246,9 @@ impl Log {
         now_ms: i64,
         staging: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        if let Err(error) = write_gathered(file, &self.pending[..count], self.active().summary.size, staging)
-        {
+        let (padding, size) = (self.padding_behind(count, now_ms), self.active().summary.size);
+        if let Err(error) = write_gathered(file, (&self.pending[..count], padding), size, staging) {
+            self.padding.add_no_more();
             self.abandon();
             self.torn = true;
             return Err(error).with("write", || self.active().files.path(LOG));
@@ -262,6 +276,7 @@ impl Log {
         let end = self.written().offset;
         self.pending.clear();
         self.roll_wanted = false;
+        self.padding.give_up_ending();
         if self.gaps == Gaps::Queued {
             self.gaps = Gaps::None;
         }
@@ -280,7 +295,7 @@ fn has_cold_end(file: &dyn DiskFile, summary: &Summary, now_ms: i64) -> bool {
 
 fn write_gathered(
     file: &dyn DiskFile,
-    batches: &[Accepted],
+    (batches, padding): (&[Accepted], &[u8]),
     position: u64,
     staging: &mut Vec<u8>,
 ) -> std::io::Result<()> {
@@ -299,6 +314,6 @@ fn write_gathered(
         parts.extend([IoSlice::new(&staging[taken..before]), IoSlice::new(body)]);
         taken = before;
     }
-    parts.push(IoSlice::new(&staging[taken..]));
+    parts.extend([IoSlice::new(&staging[taken..]), IoSlice::new(padding)]);
     file.write_at(&mut parts, position)
 }

@@ -8,6 +8,7 @@ use shardlog_wire::{LeaderEpoch, Offset};
 use crate::compaction::Progress;
 use crate::epochs::Epochs;
 use crate::marks::Marks;
+use crate::padding::Padding;
 use crate::producers::Producers;
 use crate::replicate::Gaps;
 use crate::segment::{Segment, SegmentFiles};
@@ -75,6 +76,7 @@ pub struct Log {
     pub(crate) opened: Option<Arc<dyn DiskFile>>,
     /// With direct I/O, what the active segment has in its last block. Empty if that is not known.
     pub(crate) last_block: Vec<u8>,
+    pub(crate) padding: Padding,
     /// A failed write may have left bytes beyond the written end.
     pub(crate) torn: bool,
     pub(crate) roll_wanted: bool,

@@ -21,7 +21,10 @@ pub struct Prepare {
 pub(crate) enum Step {
     /// A file of this size. For buffered writes, its last page is brought into memory too.
     Open(u64),
+    /// Cuts what a failed write left off a file of this size.
     Trim(u64),
+    /// The same for padding, which may come back.
+    Unpad(u64),
     MarkGaps,
     /// With the segment that ends, and its size, if that may be padded.
     Roll {
@@ -53,6 +56,11 @@ impl Prepare {
                 file.truncate(*size).with("truncate", path)?;
                 // Or a crash could bring back batches whose offsets have been given out again.
                 file.sync().synced(&path())?;
+                file
+            }
+            Step::Unpad(size) => {
+                let file = files.file(Wait::Yes)?;
+                file.truncate(*size).with("truncate", path)?;
                 file
             }
             Step::MarkGaps => {

@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use shardlog_shards::direct::is_padded;
 use shardlog_wire::Offset;
 use shardlog_wire::batch::HEADER_BYTES;
 
@@ -18,6 +17,7 @@ use crate::directory::{
 };
 use crate::error::Context;
 use crate::marks::Marks;
+use crate::padding::{Padding, is_padded};
 use crate::producers::Producers;
 use crate::replicate::Gaps;
 use crate::scan::Scanner;
@@ -83,6 +83,7 @@ impl Log {
             bytes_written: 0,
             opened: None,
             last_block: Vec::new(),
+            padding: Padding::default(),
             torn: false,
             roll_wanted: false,
             gaps: if gaps { Gaps::Marked } else { Gaps::None },
@@ -315,7 +316,7 @@ impl Log {
     }
 }
 
-/// If all that follows the `sound` bytes of a file is what direct I/O pads it with, cuts that off and returns true.
+/// If all that follows the `sound` bytes of a file is padding, cuts that off and returns true.
 fn cut_padding(files: &SegmentFiles, sound: u64, size: u64) -> Result<bool, Error> {
     if size == sound {
         return Ok(false);

@@ -167,6 +167,12 @@ impl Summary {
         }
     }
 
+    /// How old a batch with `timestamp` finds the segment, given its first, which may still be queued.
+    #[inline]
+    pub fn age_ms(&self, first_timestamp: Option<i64>, timestamp: i64, now_ms: i64) -> i64 {
+        first_timestamp.map_or(now_ms - self.created_ms, |first| timestamp.saturating_sub(first))
+    }
+
     /// The time by which the segment ages.
     pub fn newest_ms(&self) -> i64 {
         self.newest.map_or(self.written_ms, |(timestamp, _)| timestamp)
@@ -181,7 +187,7 @@ pub(crate) struct Segment {
     pub recent: Entries,
     /// The same for aborted transactions.
     pub aborts: Option<Box<Unstored>>,
-    /// Whether the file may have space reserved beyond its size.
+    /// Whether the file may have padding, or space reserved, beyond its size.
     pub reserved: bool,
     /// It takes no more batches, as a fetch may still be sending what was beyond its size.
     pub is_cut: bool,

@@ -9,13 +9,13 @@ use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shardlog_shards::direct::is_padded;
 use shardlog_wire::Offset;
 
 use crate::checkpoint::{self, State};
 use crate::compaction::parse_swap;
 use crate::directory::{LOG, Marker, TRANSACTION_INDEX, file_name, parse_file_name};
 use crate::error::Context;
+use crate::padding::is_padded;
 use crate::scan::Scanner;
 use crate::segment::Summary;
 use crate::transactions::check_aborted;

@@ -82,7 +82,7 @@ pub fn read_log(data: &Path, partition: &Partition) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Up to a batch that is torn, or the zeros of direct I/O.
+/// Up to a batch that is torn, or padding.
 fn batches(segment: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     std::iter::from_fn(move || {

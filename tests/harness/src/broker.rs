@@ -31,13 +31,14 @@ fn default_shard_count() -> usize {
     }
 }
 
-/// A segment without the zeros that direct I/O puts after its last batch.
+/// A segment without the padding that may follow its last batch.
 fn unpadded(mut segment: Vec<u8>) -> Vec<u8> {
+    const NO_LENGTH: [u8; 4] = [0x7f, 0, 0, 0];
     let mut end = 0;
-    while let Some(length) = segment.get(end + 8..end + 12).filter(|length| *length != [0; 4]) {
+    while let Some(length) = segment.get(end + 8..end + 12).filter(|length| *length != NO_LENGTH) {
         end += 12 + u32::from_be_bytes(length.try_into().unwrap()) as usize;
     }
-    if segment.len() == end.next_multiple_of(4096) && segment[end..].iter().all(|&byte| byte == 0) {
+    if segment.len().is_multiple_of(4096) && segment.iter().skip(end + 9).all(|&byte| byte == 0) {
         segment.truncate(end);
     }
     segment
@@ -338,7 +339,7 @@ impl Broker {
         self.partition_files(topic, partition, "log")
             .iter()
             .flat_map(std::fs::read)
-            .map(|bytes| if self.is_direct() { unpadded(bytes) } else { bytes })
+            .map(unpadded)
             .collect::<Vec<_>>()
             .concat()
     }

@@ -76,6 +76,8 @@ pub struct Config {
     pub shard_spin: Duration,
     /// With direct I/O, the size of each shard's cache.
     pub direct_cache_bytes: Option<usize>,
+    /// Whether busy logs may be padded. Never with direct I/O, which has its own reason to.
+    pub log_padding: bool,
     pub balancing: BalancingConfig,
     /// Dynamic: see [`Config::in_force`].
     pub monitoring: MonitoringConfig,
@@ -189,6 +191,7 @@ impl Config {
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),
             direct_cache_bytes: (source.text("log.io.mode") == Some("direct"))
                 .then(|| source.number("log.io.cache.bytes")),
+            log_padding: source.flag("log.io.padding") && source.text("log.io.mode") != Some("direct"),
             socket_listen_backlog: source.number("socket.listen.backlog.size"),
             socket_request_max_bytes: source.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: source.positive("socket.send.buffer.bytes"),

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use shardlog_log::{Directory, Error, Storage};
-use shardlog_shards::fs::space;
+use shardlog_shards::fs::{has_large_folios, space};
 use shardlog_wire::ErrorCode;
 use tokio::sync::Notify;
 
@@ -49,6 +49,8 @@ struct Disk {
     /// Above the floor.
     spare_bytes: AtomicU64,
     has_reserve: AtomicBool,
+    /// Whether busy logs there are padded.
+    takes_padding: AtomicBool,
     has_store: bool,
     /// `None` where several numbers may stand for one file system, as with btrfs.
     device: Option<u64>,
@@ -100,6 +102,7 @@ impl Disks {
             condition: AtomicU8::new(Condition::Well as u8),
             spare_bytes: AtomicU64::new(u64::MAX),
             has_reserve: false.into(),
+            takes_padding: false.into(),
             has_store: path.join(STORE_FILE).exists(),
             device: fs::metadata(path).ok().map(|it| it.dev()).filter(|&it| nix::sys::stat::major(it) != 0),
         };
@@ -137,6 +140,19 @@ impl Disks {
     /// Whether a log may take this much before it needs it, at no cost to the others.
     pub fn can_spare(&self, log: &Directory, bytes: u64) -> bool {
         self.spare_bytes(log) / 16 >= bytes
+    }
+
+    pub fn takes_padding(&self, log: &Directory) -> bool {
+        self.find(log.data_dir()).is_some_and(|disk| disk.takes_padding.load(Relaxed))
+    }
+
+    /// Without large folios, padding would only have each page written twice. Blocks.
+    fn find_where_padding_pays(&self) {
+        for disk in &self.all {
+            let pays = has_large_folios(&disk.path);
+            disk.takes_padding.store(pays, Relaxed);
+            tracing::debug!("{} has {} folios", disk.path.display(), if pays { "large" } else { "no large" });
+        }
     }
 
     /// What can be written beside a log before producers are refused.
@@ -225,6 +241,10 @@ impl Disks {
 
 impl DataPlane {
     pub async fn keep_watching_disks(self: Arc<Self>) {
+        if self.resources.config.log_padding {
+            let resources = self.resources.clone();
+            self.resources.background_pool.detach(move || resources.disks.find_where_padding_pays());
+        }
         let measuring = async {
             loop {
                 let resources = self.resources.clone();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use shardlog_cluster::PartitionId;
-use shardlog_log::{Checkpoint, Error, Saved, Trash};
+use shardlog_log::{Checkpoint, Error, Log, Saved, Trash};
 use shardlog_shards::{Pace, Permit, task};
 use shardlog_wire::{ErrorCode, Offset, now_ms};
 
@@ -52,6 +52,9 @@ impl Shard {
         task::spawn(self.clone().keep_retention());
         task::spawn(self.clone().keep_expiring_producers());
         task::spawn(self.clone().keep_marking_damage());
+        if self.resources.config.log_padding {
+            task::spawn(self.clone().keep_ending_padding());
+        }
         if let Some(interval) = self.resources.config.log_scrub_interval {
             task::spawn(self.clone().keep_scrubbing(interval));
         }
@@ -239,9 +242,18 @@ impl Shard {
 
     /// Carries out the roll that the log has asked for. The caller has its turn.
     pub(super) async fn roll(self: &Rc<Self>, id: PartitionId) -> Result<(), ErrorCode> {
+        self.write_while(id, Log::is_rolling).await
+    }
+
+    /// Has the log do what it has left to its next write, and waits for as long as that `is_due`.
+    pub(super) async fn write_while(
+        self: &Rc<Self>,
+        id: PartitionId,
+        is_due: fn(&Log) -> bool,
+    ) -> Result<(), ErrorCode> {
         self.with_replica(id, |replica| self.queue_write(replica))?;
         self.write_queued();
-        while self.with_replica(id, |replica| replica.log.is_rolling())? {
+        while self.with_replica(id, |replica| is_due(&replica.log))? {
             task::sleep(MOMENT).await;
         }
         Ok(())

@@ -3,7 +3,7 @@
 //! The kernel puts a thread to sleep that dirties pages faster than the disk takes them, and that
 //! would stall a whole shard. So a shard hands its oldest dirty data to the disk well before then,
 //! and if that falls behind, producers wait instead. Reserving space ahead of a busy log spares
-//! each append the file system's accounting.
+//! each append the file system's accounting, and padding its file gets it larger folios.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
-use shardlog_log::Mark;
+use shardlog_log::{Log, Mark};
 use shardlog_shards::{Signal, fs, ring, task};
 
 use super::{Replica, Shard};
@@ -25,6 +25,8 @@ const SMALLEST_STEP: u64 = 128 << 10;
 const LARGEST_STEP: u64 = 32 << 20;
 /// Each holds a file open.
 const RESERVATIONS_AT_ONCE: usize = 4;
+/// A log that has filled no step for this long may be quiet.
+const QUIET_TIME: Duration = Duration::from_secs(5);
 
 /// One replica's part in this.
 pub(super) struct Backlog {
@@ -42,6 +44,11 @@ impl Backlog {
         let (handed_over, next_reservation) = (written.bytes, written.bytes + SMALLEST_STEP);
         Self { handed_over, queued: false, next_reservation, step: SMALLEST_STEP, stepped: Instant::now() }
     }
+
+    /// The log has nothing reserved any more.
+    fn start_over(&mut self, written: Mark) {
+        *self = Self { handed_over: self.handed_over, queued: self.queued, ..Self::new(written) };
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +63,13 @@ pub(super) struct State {
 
 fn dirty_bytes(replica: &Replica) -> u64 {
     replica.log.written().bytes - replica.backlog.handed_over
+}
+
+/// Only once a checkpoint has synced it: XFS writes all that is dirty before it cuts a file, and appends would wait.
+fn has_gone_quiet(replica: &Replica) -> bool {
+    replica.log.pads()
+        && replica.log.unsaved_bytes() < SMALLEST_STEP
+        && replica.backlog.stepped.elapsed() >= QUIET_TIME
 }
 
 impl Shard {
@@ -162,11 +176,35 @@ impl Shard {
         }
     }
 
+    /// So that the files of a log at rest hold nothing but batches.
+    pub(super) async fn keep_ending_padding(self: Rc<Self>) {
+        loop {
+            task::sleep(QUIET_TIME).await;
+            for id in self.survey(|replica| has_gone_quiet(replica).then_some(replica.id)).await {
+                let end = |replica: &mut Replica| {
+                    let is_due = has_gone_quiet(replica) && !replica.closing && !self.has_failed(replica);
+                    let turn = replica.maintenance.try_take(1).filter(|_| is_due)?;
+                    replica.log.end_padding();
+                    replica.backlog.start_over(replica.log.written());
+                    Some(turn)
+                };
+                if let Ok(Some(_turn)) = self.with_replica(id, end) {
+                    // A failure has been logged, and the next round tries again.
+                    _ = self.write_while(id, Log::is_ending_padding).await;
+                }
+            }
+        }
+    }
+
     fn reserve(self: &Rc<Self>, replica: &mut Replica) {
         let (written, backlog) = (replica.log.written(), &mut replica.backlog);
         let step = if backlog.stepped.elapsed() < STEP_TIME { backlog.step * 2 } else { backlog.step / 2 };
         backlog.step = step.clamp(SMALLEST_STEP, LARGEST_STEP);
         (backlog.stepped, backlog.next_reservation) = (Instant::now(), written.bytes + backlog.step);
+
+        if backlog.step > SMALLEST_STEP && self.resources.disks.takes_padding(replica.log.directory()) {
+            replica.log.start_padding();
+        }
 
         // Half a step more, to last until the next reservation has been made.
         let len = (backlog.step * 3 / 2)

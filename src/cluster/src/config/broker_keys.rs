@@ -130,6 +130,8 @@ static LISTED: &[BrokerKey] = &[
         "With direct I/O, how much of its latest writes each shard keeps for readers.").at_least(0)),
     fixed(Key::new("log.io.mode", String, "buffered",
         "Whether appends and fetches go through the page cache, or bypass it.").rule(Rule::OneOf(&["buffered", "direct"]))),
+    fixed(Key::new("log.io.padding", Boolean, "true",
+        "Whether a busy log's file may end in up to 64 KiB of padding, where that makes buffered appends cheaper.")),
     fixed(Key::new("log.scrub.interval.ms", Long, "604800000",
         "The pause between two readings of all logs for damage; 0 is for never.").at_least(0)),
     dynamic(Key::optional(super::MAINTENANCE_KEY, List,

@@ -30,7 +30,7 @@ pub struct Checkpoint {
     /// Index entries to store, after what the files hold.
     indexes: Vec<(Arc<SegmentFiles>, Stored, Entries)>,
     pub(crate) aborts: Vec<AbortedIndex>,
-    /// Files to cut to their sizes, which frees the space reserved beyond.
+    /// Files to cut to their sizes, which takes off their padding and frees the space reserved beyond.
     trims: Vec<(Arc<SegmentFiles>, u64)>,
     dropped: Vec<Arc<SegmentFiles>>,
     /// Whether the checkpoint's own name must be durable. Otherwise a crash may bring back the

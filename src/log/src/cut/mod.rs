@@ -150,6 +150,7 @@ impl Log {
         (self.synced, self.synced_name) = (end.offset, Some(end.segment));
         (self.opened, self.torn, self.roll_wanted) = (None, false, false);
         self.last_block.clear();
+        self.padding.note_gone();
         self.changes += 1;
     }
 }

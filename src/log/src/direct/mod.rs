@@ -1,6 +1,6 @@
 //! Direct I/O: the same files, written and fetched from without the page cache.
 //!
-//! A write covers whole blocks. It starts with what the file's last block already holds, and ends in zeros, which
+//! A write covers whole blocks. It starts with what the file's last block already holds, and ends in [`padding`], which
 //! the next write replaces and which a roll, a stop or a recovery cuts off. Fetches are answered from a
 //! [`BlockCache`]. Scans, such as those of recovery and compaction, still go through the page cache.
 
@@ -17,7 +17,7 @@ pub(crate) use read::{Source, read_blocks};
 use shardlog_shards::direct::{BLOCK_BYTES, Blocks};
 use shardlog_wire::batch::Accepted;
 
-use crate::DiskFile;
+use crate::{DiskFile, padding};
 
 /// A write takes no further batch that would make it larger.
 const WRITE_BYTES: usize = 2 << 20;
@@ -53,7 +53,7 @@ impl Write {
             blocks.push(&batch.header.encode());
             blocks.push(&batch.body);
         }
-        blocks.pad(len);
+        blocks.push(padding::rest_of_block(len));
         Self { file, position: size - last_block.len() as u64, blocks: blocks.freeze(), len, batches }
     }
 

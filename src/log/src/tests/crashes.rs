@@ -22,6 +22,7 @@ struct Model {
 
 impl Model {
     fn step(&mut self, rig: &mut Rig, rng: &mut fastrand::Rng) -> Result<(), Error> {
+        rig.vary_padding(rng)?;
         self.act(rng.u8(..20), rig, rng)
     }
 
@@ -94,7 +95,8 @@ impl Model {
 
 fn run(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut rig = Rig::new(if seed.is_multiple_of(3) { small_segments() } else { compacted() });
+    let mut rig =
+        Rig::new(at_times_roomy(if seed.is_multiple_of(3) { small_segments() } else { compacted() }, seed));
     let mut model = Model::default();
     for _ in 0..8 {
         rig.disk.fail_after(Some(rng.usize(..250)));
@@ -106,11 +108,12 @@ fn run(seed: u64) {
 
 #[test]
 fn a_power_cut_at_every_call_of_appending_rolling_saving_deleting_and_compacting_loses_nothing_safe() {
-    for_each_seed(3, |seed| {
+    for_each_seed(5, |seed| {
         for choice in [0, 1, 3, 5, TRIM, ROLL] {
             at_every_call(|calls| {
                 let (mut rng, mut model) = (fastrand::Rng::with_seed(seed), Model::default());
-                let mut rig = Rig::new(compacted());
+                let mut rig = Rig::new(at_times_roomy(compacted(), seed));
+                rig.log.start_padding();
                 for before in [5; 12].into_iter().chain([1, 5, 5, 0, 5, 5]) {
                     model.act(before, &mut rig, &mut rng).unwrap();
                 }

@@ -11,28 +11,19 @@ fn direct(config: LogConfig) -> Rig {
     rig
 }
 
-fn files(rig: &Rig) -> Vec<Vec<u8>> {
-    let contents = |path: &std::path::PathBuf| {
-        let mut copy = Vec::new();
-        rig.disk.tamper(path, |bytes| copy.clone_from(bytes));
-        copy
-    };
-    rig.disk.paths(".log").iter().map(contents).collect()
-}
-
 #[test]
 fn only_the_active_segment_is_padded_and_a_stop_leaves_the_same_files_as_buffered() {
     let [mut direct, mut buffered] = [direct(small_segments()), Rig::new(small_segments())];
     direct.fill(100);
     buffered.fill(100);
-    let (padded, plain) = (files(&direct), files(&buffered));
+    let (padded, plain) = (direct.files(), buffered.files());
     assert!(plain.len() > 3 && padded[..padded.len() - 1] == plain[..plain.len() - 1]);
     assert_eq!(padded[padded.len() - 1].len(), BLOCK_BYTES);
     direct.assert_every_seek_works();
 
     let last = direct.log.checkpoint(true);
     direct.save(last).unwrap();
-    assert_eq!(files(&direct), plain);
+    assert_eq!(direct.files(), plain);
 }
 
 #[test]
@@ -71,7 +62,7 @@ fn the_tail_is_read_from_memory_and_the_rest_from_the_disk_with_a_read_ahead() {
         Records::Shared { bytes, ahead, .. } => (bytes.pieces.concat(), ahead),
         _ => panic!("not shared"),
     };
-    let file = files(&rig).remove(0);
+    let file = rig.files().remove(0);
     let batch_bytes = rig.log.size() as usize / 100;
 
     let (tail, ahead) = shared(read(98, Wait::No).unwrap());

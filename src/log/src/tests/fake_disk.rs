@@ -9,10 +9,28 @@ use shardlog_shards::direct::BLOCK_BYTES;
 
 use crate::{Disk, DiskDir, DiskFile, Mapped};
 
+/// Fewer than a disk's, so that many batches' headers lie in two.
+const SECTOR_BYTES: usize = 64;
+
 #[derive(Default)]
 struct Contents {
     bytes: Vec<u8>,
     synced: Vec<u8>,
+}
+
+impl Contents {
+    /// With the old size or the new.
+    fn keep_any_sectors(&mut self, rng: &mut fastrand::Rng) {
+        let len = if rng.bool() { self.synced.len() } else { self.bytes.len() };
+        self.bytes.resize(len, 0);
+        self.synced.resize(len, 0);
+        let one_in = rng.u8(1..10);
+        for (new, old) in self.bytes.chunks_mut(SECTOR_BYTES).zip(self.synced.chunks(SECTOR_BYTES)) {
+            if rng.u8(..one_in) == 0 {
+                new.copy_from_slice(old);
+            }
+        }
+    }
 }
 
 /// Names that change together.
@@ -106,7 +124,7 @@ impl FakeDisk {
     }
 
     /// Keeps any of the unsynced changes of names, and any start of each file's unsynced bytes,
-    /// at times followed by zeros.
+    /// at times followed by zeros. Of a padded file it may keep any sectors.
     pub fn cut_power(&self, rng: &mut fastrand::Rng) {
         let state = &mut *self.state();
         for change in state.unsynced.drain(..).filter(|_| rng.bool()) {
@@ -114,14 +132,14 @@ impl FakeDisk {
         }
         state.names = state.synced_names.clone();
         for file in &mut state.files {
-            // Direct I/O writes over its padding.
-            let unpadded = file.synced.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-            let is_padded = file.synced.len() % BLOCK_BYTES == 0;
             let agreed = file.bytes.iter().zip(&file.synced).take_while(|(now, then)| now == then).count();
-            if is_padded && (unpadded..file.synced.len()).contains(&agreed) && rng.bool() {
-                let kept = rng.usize(agreed..=file.bytes.len());
-                file.bytes.truncate(kept);
-                file.bytes.resize(kept.max(file.synced.len()), 0);
+            let was_padding = file.synced.len() % BLOCK_BYTES == 0
+                && agreed < file.synced.len()
+                && file.synced[agreed..].iter().filter(|&&byte| byte != 0).count() <= 1;
+            if (was_padding || agreed == file.synced.len() && file.bytes.len() % BLOCK_BYTES == 0)
+                && rng.bool()
+            {
+                file.keep_any_sectors(rng);
             } else if !file.bytes.starts_with(&file.synced) {
                 file.bytes = if rng.bool() { file.synced.clone() } else { file.bytes.clone() };
             } else if rng.u8(..4) > 0 {

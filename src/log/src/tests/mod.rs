@@ -7,6 +7,7 @@ mod crashes;
 mod direct;
 mod fake_disk;
 mod following;
+mod padding;
 mod recovering;
 mod replicas;
 mod transactions;
@@ -32,6 +33,15 @@ fn small_segments() -> LogConfig {
 
 fn compacted() -> LogConfig {
     LogConfig { compact: true, min_cleanable_dirty_ratio: 0.0, delete_retention_ms: 1000, ..small_segments() }
+}
+
+/// The same for some seeds. For the others, segments that roll by time, and are large enough to be padded.
+fn at_times_roomy(config: LogConfig, seed: u64) -> LogConfig {
+    match seed % 5 {
+        0 => LogConfig { segment_bytes: 1 << 20, segment_ms: 20_000, ..config },
+        1 => LogConfig { segment_bytes: 1 << 20, segment_ms: 1000, ..config },
+        _ => config,
+    }
 }
 
 fn producer(id: i64, epoch: i16, base_sequence: i32) -> Option<Producer> {
@@ -162,6 +172,16 @@ impl Rig {
         }
     }
 
+    /// Now and then starts or ends padding.
+    fn vary_padding(&mut self, rng: &mut fastrand::Rng) -> Result<(), Error> {
+        match rng.u8(..16) {
+            0 => self.log.end_padding(),
+            1..5 => self.log.start_padding(),
+            _ => {}
+        }
+        self.write()
+    }
+
     fn roll(&mut self) -> Result<(), Error> {
         self.log.request_roll();
         self.write()
@@ -259,6 +279,16 @@ impl Rig {
         }
         assert_eq!(offset, self.log.written().offset, "a reader gets to the end");
         all
+    }
+
+    /// What each segment's file holds.
+    fn files(&self) -> Vec<Vec<u8>> {
+        let contents = |path: &std::path::PathBuf| {
+            let mut copy = Vec::new();
+            self.disk.tamper(path, |bytes| copy.clone_from(bytes));
+            copy
+        };
+        self.disk.paths(".log").iter().map(contents).collect()
     }
 
     fn offsets(&self) -> Vec<i64> {

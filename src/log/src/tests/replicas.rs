@@ -112,6 +112,7 @@ impl Model {
 
     fn step(&mut self, rig: &mut Rig, rng: &mut Rng) -> Result<(), Error> {
         rig.now_ms += rng.i64(0..200);
+        rig.vary_padding(rng)?;
         match rng.u8(..30) {
             0 => rig.log.flushed(rig.log.flush().run()?),
             1 | 2 => rig.checkpoint()?,
@@ -240,7 +241,8 @@ fn after(from: Producer, header: &BatchHeader) -> Producer {
 
 fn run(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let mut rig = Rig::new(if seed.is_multiple_of(3) { compacted() } else { small_segments() });
+    let mut rig =
+        Rig::new(at_times_roomy(if seed.is_multiple_of(3) { compacted() } else { small_segments() }, seed));
     let mut model = Model::default();
     for _ in 0..10 {
         rig.disk.fail_after(Some(rng.usize(..200)));

@@ -59,6 +59,7 @@ pub const NOTES: &[(&str, &str)] = &[
     ("log.flush.offset.checkpoint.interval.ms", "It bounds what is scanned after a crash."),
     ("log.io.cache.bytes", "The broker keeps as much again of cold reads."),
     ("log.io.mode", "It can change between runs; see [direct I/O](storage.md#direct-io)."),
+    ("log.io.padding", "See [padding](storage.md#padding)."),
     ("log.scrub.interval.ms", "See [damage](storage.md#damage)."),
     ("maintenance.brokers", "It counts only as a dynamic default; see [maintenance](operations.md#maintenance)."),
     ("queued.max.request.bytes",

@@ -1,0 +1,68 @@
+//! The padding at the end of a busy log's file.
+
+use std::fs;
+
+use shardlog_harness::{Batch, Broker, Topic, run, shardlog, wait_until};
+use shardlog_shards::fs::has_large_folios;
+
+const BUFFERED: (&str, &str) = ("log.io.mode", "buffered");
+
+fn padding_bytes(broker: &Broker) -> usize {
+    let file_bytes = fs::metadata(&broker.partition_files("events", 0, "log")[0]).unwrap().len();
+    file_bytes as usize - broker.log_bytes("events", 0).len()
+}
+
+/// Appends until the file is padded, or for a while if it is not meant to be. Adds the values to `sent`.
+fn make_busy(broker: &Broker, topic: &Topic, pads: bool, sent: &mut Vec<String>) {
+    let mut connection = broker.connect();
+    wait_until("padding, or none", || {
+        for _ in 0..40 {
+            sent.push(format!("{:20000}", sent.len()));
+            connection.append(topic, 0, &Batch::of(sent.last()));
+        }
+        (padding_bytes(broker) > 0) == pads
+    });
+}
+
+#[test]
+fn a_busy_log_is_padded_where_that_pays_and_a_quiet_one_is_not() {
+    let broker = Broker::start_with(&[BUFFERED, ("log.flush.offset.checkpoint.interval.ms", "200")]);
+    let (topic, mut sent) = (broker.connect().create_topic("events", 1, &[]), vec!["first".to_owned()]);
+    broker.connect().append(&topic, 0, &Batch::of(&sent));
+    assert_eq!(padding_bytes(&broker), 0);
+
+    let pads = has_large_folios(&broker.data_dir());
+    make_busy(&broker, &topic, pads, &mut sent);
+    wait_until("the padding to go", || padding_bytes(&broker) == 0);
+    make_busy(&broker, &topic, pads, &mut sent);
+    assert!(broker.connect().read_values(&topic, 0) == sent);
+}
+
+#[test]
+fn padding_is_no_fault_after_a_kill_and_a_stop_leaves_none() {
+    let mut broker = Broker::start_with(&[BUFFERED]);
+    let (topic, mut sent) = (broker.connect().create_topic("events", 1, &[]), Vec::new());
+    let pads = has_large_folios(&broker.data_dir());
+    make_busy(&broker, &topic, pads, &mut sent);
+    broker.kill();
+    for command in ["dump", "verify"] {
+        run(shardlog().args(["log", command]).arg(broker.partition_dir("events", 0)), "").success();
+    }
+    broker.launch();
+    assert!(!broker.output().contains("torn"), "{}", broker.output());
+
+    make_busy(&broker, &topic, pads, &mut sent);
+    assert!(broker.connect().read_values(&topic, 0) == sent);
+    broker.stop();
+    assert_eq!(padding_bytes(&broker), 0);
+}
+
+#[test]
+fn it_can_be_turned_off() {
+    let broker = Broker::start_with(&[BUFFERED, ("log.io.padding", "false")]);
+    let topic = broker.connect().create_topic("events", 1, &[]);
+    for _ in 0..100 {
+        broker.connect().append(&topic, 0, &Batch::of(["x".repeat(20_000)]));
+        assert_eq!(padding_bytes(&broker), 0);
+    }
+}
