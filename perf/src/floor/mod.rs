@@ -15,6 +15,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::time::ClockId;
 use shardlog_bench::Pacing;
+use shardlog_shards::fs::has_large_folios;
 use tempfile::TempDir;
 
 use self::server::Log;
@@ -71,7 +72,8 @@ impl Floor {
     /// The servers will run on `cpus`.
     pub fn new(cpus: &[usize], files: usize) -> Result<Floor> {
         let dir = TempDir::with_prefix("floor-")?;
-        let logs = (0..files).map(|index| Log::create(&dir.path().join(index.to_string())));
+        let pads = has_large_folios(dir.path());
+        let logs = (0..files).map(|index| Log::create(&dir.path().join(index.to_string()), pads));
         Ok(Floor { cpus: cpus.to_vec(), logs: logs.collect::<Result<_>>()?, dir })
     }
 
@@ -143,7 +145,10 @@ mod tests {
         let cpus = host::allowed_cpus().unwrap();
         let mut floor = Floor::new(&cpus[..cpus.len().min(2)], 4).unwrap();
         let stored = |floor: &Floor| -> u64 {
-            floor.dir.path().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+            let size = |index: usize| floor.dir.path().join(index.to_string()).metadata().unwrap().len();
+            let lens = floor.logs.iter().map(|log| log.len as u64);
+            assert!(lens.clone().enumerate().all(|(index, len)| (len..len + 65_536).contains(&size(index))));
+            lens.sum()
         };
         let small = Shape {
             job: Job::Append { sync: false, readers: 0 },

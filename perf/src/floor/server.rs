@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::sendfile::sendfile64;
+use shardlog_shards::fs::write_all_at;
 
 use super::{Job, Shape, watch};
 
@@ -20,20 +21,25 @@ use super::{Job, Shape, watch};
 const BUFFER_BYTES: usize = 512 << 10;
 /// What a consumer takes from one partition.
 const RANGE_BYTES: i64 = 1 << 20;
+/// Files are filled up to a multiple of its length, where that gets them larger folios.
+static PADDING: [u8; 64 << 10] = [0; 64 << 10];
 
 pub struct Log {
     file: File,
-    len: i64,
+    pub len: i64,
+    /// Where the padding ends. `None` if there is to be none.
+    padded: Option<i64>,
     reserved: i64,
     sent: i64,
 }
 
 impl Log {
-    pub fn create(path: &Path) -> Result<Log> {
-        Ok(Log { file: File::create_new(path)?, len: 0, reserved: 0, sent: 0 })
+    pub fn create(path: &Path, pads: bool) -> Result<Log> {
+        Ok(Log { file: File::create_new(path)?, len: 0, padded: pads.then_some(0), reserved: 0, sent: 0 })
     }
 
-    fn append(&mut self, mut pieces: &mut [IoSlice]) -> Result<()> {
+    fn append(&mut self, pieces: &mut Vec<IoSlice>, is_busy: bool) -> Result<()> {
+        let position = self.len as u64;
         self.len += pieces.iter().map(|piece| piece.len() as i64).sum::<i64>();
         if self.len > self.reserved {
             let end = self.len + self.len.clamp(256 << 10, 32 << 20);
@@ -46,11 +52,11 @@ impl Log {
             );
             self.reserved = end;
         }
-        while !pieces.is_empty() {
-            let written = self.file.write_vectored(pieces)?;
-            IoSlice::advance_slices(&mut pieces, written);
+        if let Some(padded) = self.padded.as_mut().filter(|padded| is_busy && self.len > **padded) {
+            *padded = (self.len as u64).next_multiple_of(PADDING.len() as u64) as i64;
+            pieces.push(IoSlice::new(&PADDING[..(*padded - self.len) as usize]));
         }
-        Ok(())
+        Ok(write_all_at(&self.file, pieces, position)?)
     }
 
     /// Sends up to `most` bytes, starting over at the end of the file.
@@ -114,7 +120,7 @@ pub fn serve(
                 owed.push((index, whole * shape.reply_bytes));
             }
             if let Job::Append { sync, .. } = shape.job {
-                store(&buffer, &mut pieces, logs, sync)?;
+                store(&buffer, &mut pieces, logs, sync, shape.rate.is_none())?;
                 readers.iter_mut().try_for_each(|reader| reader.write_all(&buffer[..filled]))?;
             }
             pieces.clear();
@@ -134,14 +140,20 @@ pub fn serve(
 }
 
 /// Gives each log its pieces of `buffer` in one write.
-fn store(buffer: &[u8], pieces: &mut [(usize, Range<usize>)], logs: &mut [Log], sync: bool) -> Result<()> {
+fn store(
+    buffer: &[u8],
+    pieces: &mut [(usize, Range<usize>)],
+    logs: &mut [Log],
+    sync: bool,
+    is_busy: bool,
+) -> Result<()> {
     pieces.sort_unstable_by_key(|(log, range)| (*log, range.start));
     let mut slices = Vec::with_capacity(pieces.len());
     for pieces in pieces.chunk_by(|one, next| one.0 == next.0) {
         let log = &mut logs[pieces[0].0];
         slices.clear();
         slices.extend(pieces.iter().map(|(_, range)| IoSlice::new(&buffer[range.clone()])));
-        log.append(&mut slices)?;
+        log.append(&mut slices, is_busy)?;
         if sync {
             log.file.sync_data()?;
         }
