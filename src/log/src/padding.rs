@@ -1,9 +1,9 @@
 //! What may follow a segment's last batch in its file, until the next write replaces it.
 //!
 //! The kernel sizes the page cache's folios by the write that first touches them, so appends of a few KiB get folios
-//! of a page or two. Most of such an append's cost is for each folio, and so is much of write-back's and of
-//! `sendfile`'s. A busy log therefore fills its file up to the next 64 KiB, which halves that cost. Direct I/O pads
-//! to a whole block because it must.
+//! of a page or two. Most of such an append's cost is for each folio, and so is most of write-back's. A busy log
+//! therefore fills its file up to the next 64 KiB, which about halves both. Direct I/O pads to a whole block because
+//! it must.
 
 use std::io;
 use std::ops::Range;
