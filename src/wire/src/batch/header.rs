@@ -71,6 +71,11 @@ impl Default for BatchHeader {
     }
 }
 
+#[inline]
+fn codec_of(attributes: i16) -> Option<Compression> {
+    Compression::ALL.get((attributes & CODEC) as usize).copied()
+}
+
 impl BatchHeader {
     /// Checks the length and the magic, and nothing else.
     #[inline]
@@ -169,18 +174,14 @@ impl BatchHeader {
 
     #[inline]
     pub fn compression(&self) -> Result<Compression, Malformed> {
-        let id = (self.attributes & CODEC) as usize;
-        Compression::ALL
-            .get(id)
-            .copied()
-            .ok_or_else(|| Malformed::new(format!("unknown compression type {id}")))
+        codec_of(self.attributes)
+            .ok_or_else(|| Malformed::new(format!("unknown compression type {}", self.attributes & CODEC)))
     }
 
     /// Of the batch that `bytes` start with, as far as that can be told without checking it.
     #[inline]
     pub fn claimed_compression(bytes: &[u8]) -> Option<Compression> {
-        let attributes = i16::from_be_bytes(*bytes.get(CRC_START..)?.first_chunk()?);
-        Compression::ALL.get((attributes & CODEC) as usize).copied()
+        codec_of(i16::from_be_bytes(*bytes.get(CRC_START..)?.first_chunk()?))
     }
 
     pub fn set_compression(&mut self, codec: Compression) {
