@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::sendfile::sendfile64;
+use nix::sys::socket::{setsockopt, sockopt};
 use shardlog_shards::fs::write_all_at;
 
 use super::{Job, Shape, watch};
@@ -128,9 +129,11 @@ pub fn serve(
                 match shape.job {
                     Job::Append { .. } => sockets[index].write_all(&replies[..bytes])?,
                     Job::Send { cold } => {
+                        setsockopt(&sockets[index], sockopt::TcpCork, &true)?;
                         while bytes > 0 {
                             bytes -= logs[turn.next().unwrap_or(0)].send(&sockets[index], bytes, cold)?;
                         }
+                        setsockopt(&sockets[index], sockopt::TcpCork, &false)?;
                     }
                 }
             }
