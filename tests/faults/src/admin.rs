@@ -119,8 +119,8 @@ pub fn create_topic(address: &str, name: &str, partitions: i32, configs: &[(&str
 }
 
 /// Writes a record with `acks=all`, and gives its offset.
-pub fn append(address: &str, partition: &Partition, key: &str) -> Result<i64> {
-    let batch = Batch::new([Record::keyed(key, Some(""))]).encode();
+pub fn append(address: &str, partition: &Partition, key: &str, value: &str) -> Result<i64> {
+    let batch = Batch::new([Record::keyed(key, Some(value))]).encode();
     let reply = ask(address, 9, &request::produce(&by_name(partition), [(partition.index, batch)]))?;
     let written = &reply.responses[0].partition_responses[0];
     succeeded(written.error_code).map(|()| written.base_offset)

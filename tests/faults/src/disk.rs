@@ -53,6 +53,12 @@ pub fn drop_unsynced(data: &Path, random: &mut Rng) -> Result<u64> {
     Ok(dropped)
 }
 
+/// How many logs end in more padding than direct I/O has.
+pub fn count_padded(data: &Path) -> usize {
+    let newest = list(data).into_iter().filter_map(|log| fs::read(segments(&log).last()?).ok());
+    newest.filter(|bytes| bytes.len() - batches(bytes).last().map_or(0, |it| it.end) >= 4096).count()
+}
+
 /// A replica's records and markers, up to the record that ends the run.
 pub fn read_log(data: &Path, partition: &Partition) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();

@@ -30,6 +30,8 @@ pub struct Nemesis {
     requests: Vec<JoinHandle<()>>,
     cuts_made: usize,
     pub bytes_dropped: u64,
+    /// Over all kills and power cuts.
+    pub padded_segments: usize,
 }
 
 struct Journal {
@@ -66,7 +68,15 @@ impl Nemesis {
             }
         });
         let journal = Arc::new(Mutex::new(journal));
-        Ok(Self { journal, partitions, controller, requests: Vec::new(), cuts_made: 0, bytes_dropped: 0 })
+        Ok(Self {
+            journal,
+            partitions,
+            controller,
+            requests: Vec::new(),
+            cuts_made: 0,
+            bytes_dropped: 0,
+            padded_segments: 0,
+        })
     }
 
     /// How often each kind was applied. A request that the cluster refused does not count.
@@ -105,7 +115,13 @@ impl Nemesis {
         let mut undo = Undo::default();
         match fault {
             Fault::Kill(who) => {
-                nodes(cluster, *undo.revive.insert(named(who))).into_iter().for_each(Node::kill)
+                let who = *undo.revive.insert(named(who));
+                nodes(cluster, who).into_iter().for_each(Node::kill);
+                for (id, broker) in cluster.brokers.iter().enumerate() {
+                    if who == Who::Broker(id) || who == Who::AllBrokers {
+                        self.padded_segments += disk::count_padded(&broker.data);
+                    }
+                }
             }
             Fault::Stop(who) => {
                 nodes(cluster, *undo.revive.insert(named(who))).into_iter().try_for_each(Node::stop)?;
@@ -118,6 +134,7 @@ impl Nemesis {
                 undo = self.cut([format!("from {address}")])?;
                 undo.revive = Some(Who::Broker(id));
                 cluster.brokers[id].node.kill();
+                self.padded_segments += disk::count_padded(&cluster.brokers[id].data);
                 self.bytes_dropped +=
                     disk::drop_unsynced(&cluster.brokers[id].data, &mut Rng::with_seed(seed))?;
             }

@@ -18,6 +18,8 @@ use crate::{Setup, admin, schedule};
 
 /// The name of this program's own writes.
 const PROBE: &str = "probe";
+/// A burst of so many large records has the brokers pad the log, which the clients write too little for.
+const BURST: (usize, usize) = (14, 20_000);
 /// Starts when the faults are over, so that it sees what the last leaders make of the whole logs.
 const LATE_READER: &str = "committed";
 
@@ -42,6 +44,7 @@ pub fn run(setup: &Setup) -> Result<()> {
     let marks = Marks::start(run.cluster.addresses());
     let (mut random, started) = (Rng::with_seed(setup.seed), Instant::now());
     for round in (1..).take_while(|&round| round == 1 || started.elapsed() < setup.duration) {
+        run.burst()?;
         nemesis.carry_out(&mut run.cluster, &schedule::round(&mut random, setup.brokers))?;
         let healed = Instant::now();
         run.recovers(&everyone).with_context(|| format!("after round {round}"))?;
@@ -52,6 +55,7 @@ pub fn run(setup: &Setup) -> Result<()> {
         );
     }
     println!("faults: {:?}; {} unsynced bytes dropped", nemesis.counts(), nemesis.bytes_dropped);
+    println!("{} segments were padded when their broker died", nemesis.padded_segments);
     drop(nemesis);
 
     println!("{} offset commits stand", marks.audit(&mut run.cluster)?);
@@ -67,6 +71,26 @@ impl Run<'_> {
         self.cluster.tend()
     }
 
+    /// Writes until a record is acknowledged, and gives its offset.
+    fn probe(&mut self, partition: &Partition, value: &str) -> Result<i64> {
+        self.cluster.until(&format!("a write to {partition}"), |cluster| {
+            self.probes_sent += 1;
+            let key = format!("{PROBE}:{}", self.probes_sent);
+            writeln!(self.probes, "send {partition} {key}")?;
+            let offset = admin::append(&leader(cluster, partition)?, partition, &key, value)?;
+            writeln!(self.probes, "ack {key} {offset}")?;
+            Ok(offset)
+        })
+    }
+
+    fn burst(&mut self) -> Result<()> {
+        let (records, value) = (BURST.0, "x".repeat(BURST.1));
+        for partition in clients::partitions() {
+            (0..records).try_for_each(|_| self.probe(&partition, &value).map(drop))?;
+        }
+        Ok(())
+    }
+
     /// Requires that every replica catches up, every partition takes a record and shows it to `read_committed`,
     /// and each of these clients gets on.
     fn recovers(&mut self, roles: &[&str]) -> Result<()> {
@@ -74,14 +98,7 @@ impl Run<'_> {
         let lengths = lengths.collect::<Result<Vec<_>>>()?;
         self.cluster.until("full ISRs", admin::in_sync)?;
         for partition in clients::partitions() {
-            let offset = self.cluster.until(&format!("a write to {partition}"), |cluster| {
-                self.probes_sent += 1;
-                let key = format!("{PROBE}:{}", self.probes_sent);
-                writeln!(self.probes, "send {partition} {key}")?;
-                let offset = admin::append(&leader(cluster, &partition)?, &partition, &key)?;
-                writeln!(self.probes, "ack {key} {offset}")?;
-                Ok(offset)
-            })?;
+            let offset = self.probe(&partition, "")?;
             self.cluster.until(&format!("the transactions in {partition} to end"), |cluster| {
                 let stable = admin::last_stable_offset(&leader(cluster, &partition)?, &partition)?;
                 ensure!(stable > offset, "its last stable offset is {stable}, which is not past {offset}");
@@ -115,7 +132,7 @@ impl Run<'_> {
         self.recovers(&[])?;
         for partition in clients::partitions() {
             self.cluster.until("a last write", |cluster| {
-                admin::append(&leader(cluster, &partition)?, &partition, END)
+                admin::append(&leader(cluster, &partition)?, &partition, END, "")
             })?;
         }
         self.wait_for_exits(&[&READERS[..], &[LATE_READER]].concat())

@@ -34,11 +34,15 @@ fn default_shard_count() -> usize {
 /// A segment without the padding that may follow its last batch.
 fn unpadded(mut segment: Vec<u8>) -> Vec<u8> {
     const NO_LENGTH: [u8; 4] = [0x7f, 0, 0, 0];
+    let is_filler = |(at, &byte): (usize, &u8)| byte == if at == 8 { NO_LENGTH[0] } else { 0 };
     let mut end = 0;
     while let Some(length) = segment.get(end + 8..end + 12).filter(|length| *length != NO_LENGTH) {
         end += 12 + u32::from_be_bytes(length.try_into().unwrap()) as usize;
     }
-    if segment.len().is_multiple_of(4096) && segment.iter().skip(end + 9).all(|&byte| byte == 0) {
+    if segment.len().is_multiple_of(4096)
+        && segment.len() <= end.next_multiple_of(64 << 10)
+        && segment.iter().skip(end).enumerate().all(is_filler)
+    {
         segment.truncate(end);
     }
     segment
