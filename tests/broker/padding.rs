@@ -8,8 +8,12 @@ use shardlog_shards::fs::has_large_folios;
 const BUFFERED: (&str, &str) = ("log.io.mode", "buffered");
 
 fn padding_bytes(broker: &Broker) -> usize {
-    let file_bytes = fs::metadata(&broker.partition_files("events", 0, "log")[0]).unwrap().len();
-    file_bytes as usize - broker.log_bytes("events", 0).len()
+    padding_of(broker, 0)
+}
+
+fn padding_of(broker: &Broker, partition: i32) -> usize {
+    let file_bytes = fs::metadata(&broker.partition_files("events", partition, "log")[0]).unwrap().len();
+    file_bytes as usize - broker.log_bytes("events", partition).len()
 }
 
 /// Appends until the file is padded, or for a while if it is not meant to be. Adds the values to `sent`.
@@ -36,6 +40,27 @@ fn a_busy_log_is_padded_where_that_pays_and_a_quiet_one_is_not() {
     wait_until("the padding to go", || padding_bytes(&broker) == 0);
     make_busy(&broker, &topic, pads, &mut sent);
     assert!(broker.connect().read_values(&topic, 0) == sent);
+}
+
+#[test]
+fn a_slow_log_is_padded_after_a_large_write_if_its_shard_is_busy() {
+    let hour = ("log.flush.offset.checkpoint.interval.ms", "3600000");
+    let broker = Broker::start_with(&[BUFFERED, ("shard.count", "1"), hour]);
+    let mut connection = broker.connect();
+    let (slow, busy) = (connection.create_topic("events", 3, &[]), connection.create_topic("busy", 1, &[]));
+    let is_padded_after = |partition, bytes| {
+        let values = ["x".repeat(bytes), "y".to_owned()];
+        values.iter().for_each(|value| _ = broker.connect().append(&slow, partition, &Batch::of([value])));
+        assert!(broker.connect().read_values(&slow, partition) == values);
+        padding_of(&broker, partition) > 0
+    };
+    assert!(!is_padded_after(0, 10_000));
+
+    // No machine's shard needs more to count as busy.
+    let megabyte = Batch::of(["x".repeat(1_000_000)]);
+    (0..135).for_each(|_| _ = connection.append(&busy, 0, &megabyte));
+    assert!(!is_padded_after(1, 5000));
+    assert_eq!(is_padded_after(2, 10_000), has_large_folios(&broker.data_dir()));
 }
 
 #[test]

@@ -49,7 +49,7 @@ pub use disk::{Disk, DiskDir, DiskFile, LocalDisk, Mapped};
 pub use error::Error;
 pub use log::{Log, LogConfig};
 pub use marks::Mark;
-pub use padding::{is_padded, replaceable_part};
+pub use padding::{STEP as PADDING_STEP, is_padded, replaceable_part};
 pub use prepare::{Prepare, Prepared};
 pub use producers::ProducerInfo;
 pub use read::{Found, Limits, Read, Records, Wait};

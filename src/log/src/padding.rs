@@ -14,7 +14,7 @@ use crate::Log;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 /// Larger steps gain no more.
-pub(crate) const STEP: u64 = 64 << 10;
+pub const STEP: u64 = 64 << 10;
 /// Bytes and milliseconds before a segment's limits.
 const NEAR_ROLL: (u64, i64) = (2 << 20, 5000);
 /// Where a batch has the first byte of its length.

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
-use shardlog_log::{Log, Mark};
+use shardlog_log::{Log, Mark, PADDING_STEP};
 use shardlog_shards::{Signal, fs, ring, task};
 
 use super::{Replica, Shard};
@@ -25,6 +25,8 @@ const SMALLEST_STEP: u64 = 128 << 10;
 const LARGEST_STEP: u64 = 32 << 20;
 /// Each holds a file open.
 const RESERVATIONS_AT_ONCE: usize = 4;
+/// Padding pays for a write of this size however slow its log is, since the next few need no new folio.
+const LARGE_WRITE: u64 = PADDING_STEP / 8;
 /// A log that has filled no step for this long may be quiet.
 const QUIET_TIME: Duration = Duration::from_secs(5);
 
@@ -37,12 +39,20 @@ pub(super) struct Backlog {
     next_reservation: u64,
     step: u64,
     stepped: Instant,
+    /// Of the bytes written, those up to the end of the last large write that asked for padding.
+    large_writes_end: u64,
 }
 
 impl Backlog {
     pub fn new(written: Mark) -> Self {
-        let (handed_over, next_reservation) = (written.bytes, written.bytes + SMALLEST_STEP);
-        Self { handed_over, queued: false, next_reservation, step: SMALLEST_STEP, stepped: Instant::now() }
+        Self {
+            handed_over: written.bytes,
+            queued: false,
+            next_reservation: written.bytes + SMALLEST_STEP,
+            step: SMALLEST_STEP,
+            stepped: Instant::now(),
+            large_writes_end: 0,
+        }
     }
 
     /// The log has nothing reserved any more.
@@ -67,9 +77,11 @@ fn dirty_bytes(replica: &Replica) -> u64 {
 
 /// Only once a checkpoint has synced it: XFS writes all that is dirty before it cuts a file, and appends would wait.
 fn has_gone_quiet(replica: &Replica) -> bool {
-    replica.log.pads()
-        && replica.log.unsaved_bytes() < SMALLEST_STEP
-        && replica.backlog.stepped.elapsed() >= QUIET_TIME
+    let (log, backlog) = (&replica.log, &replica.backlog);
+    log.pads()
+        && log.unsaved_bytes() < SMALLEST_STEP
+        && log.unsaved_bytes() + backlog.large_writes_end <= log.written().bytes
+        && backlog.stepped.elapsed() >= QUIET_TIME
 }
 
 impl Shard {
@@ -82,10 +94,28 @@ impl Shard {
                 self.write_behind.queue.borrow_mut().push_back(replica.id);
             }
             self.set_dirty(self.write_behind.dirty_bytes.get() + bytes);
+            if bytes >= LARGE_WRITE && self.pads_slow_logs() {
+                replica.backlog.large_writes_end = replica.log.written().bytes;
+                self.pad(replica);
+            }
         }
         self.checkpoints.note_written(bytes);
         if replica.log.written().bytes >= replica.backlog.next_reservation {
             self.reserve(replica);
+        }
+    }
+
+    /// Only a shard that writes much gains enough. The kernel counts all of a folio as dirty, so there must be room
+    /// for one of each log.
+    fn pads_slow_logs(&self) -> bool {
+        let (state, room) = (&self.write_behind, self.resources.write_behind_bytes);
+        state.dirty_bytes.get() >= room / 8 && state.queue.borrow().len() as u64 * PADDING_STEP <= room
+    }
+
+    fn pad(&self, replica: &mut Replica) {
+        let (disks, directory) = (&self.resources.disks, replica.log.directory());
+        if !replica.log.pads() && disks.takes_padding(directory) && disks.can_spare(directory, PADDING_STEP) {
+            replica.log.start_padding();
         }
     }
 
@@ -202,15 +232,15 @@ impl Shard {
         backlog.step = step.clamp(SMALLEST_STEP, LARGEST_STEP);
         (backlog.stepped, backlog.next_reservation) = (Instant::now(), written.bytes + backlog.step);
 
-        if backlog.step > SMALLEST_STEP && self.resources.disks.takes_padding(replica.log.directory()) {
-            replica.log.start_padding();
+        let (step, is_busy) = (backlog.step, backlog.step > SMALLEST_STEP);
+        if is_busy {
+            self.pad(replica);
         }
 
         // Half a step more, to last until the next reservation has been made.
-        let len = (backlog.step * 3 / 2)
-            .min(replica.route.log_config.segment_bytes.saturating_sub(written.position));
+        let len = (step * 3 / 2).min(replica.route.log_config.segment_bytes.saturating_sub(written.position));
         let reserving = &self.write_behind.reserving;
-        if backlog.step > SMALLEST_STEP
+        if is_busy
             && len > 0
             && self.resources.disks.can_spare(replica.log.directory(), len)
             && reserving.get() < RESERVATIONS_AT_ONCE
