@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 /// What was written, or seen in the page cache, less long ago is taken to be there still.
@@ -103,6 +104,20 @@ fn count_pages(file: &File, position: u64, len: usize) -> Option<Pages> {
     (status == 0).then_some(Pages { cached: counts[0], dirty: counts[1] })
 }
 
+/// Starts reading a range into the page cache. Blocks while that is started.
+///
+/// Finding memory for a megabyte can take a millisecond, which a kernel without preemption spends in one go, as it does
+/// for its own read-ahead. `in_steps` offers the CPU after each small part. That is slow if a shard always takes it.
+pub fn read_ahead(file: &File, position: u64, len: usize, in_steps: bool) {
+    let step = if in_steps { 64 << 10 } else { len.max(1) };
+    for done in (0..len).step_by(step) {
+        let (at, len) = (position as i64 + done as i64, step.min(len - done) as i64);
+        // The read that follows reports any error.
+        _ = posix_fadvise(file, at, len, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+        std::thread::yield_now();
+    }
+}
+
 /// Brings a range into the page cache without copying it. Blocks.
 pub fn load(file: &File, position: u64, len: usize) -> io::Result<()> {
     static SINK: LazyLock<Option<File>> =
@@ -122,8 +137,7 @@ pub fn load(file: &File, position: u64, len: usize) -> io::Result<()> {
 
 /// Drops a range's clean pages from the page cache. Blocks for as long as that takes.
 pub fn evict(file: &File, position: u64, len: usize) -> io::Result<()> {
-    let advice = nix::fcntl::PosixFadviseAdvice::POSIX_FADV_DONTNEED;
-    Ok(nix::fcntl::posix_fadvise(file, position as i64, len as i64, advice)?)
+    Ok(posix_fadvise(file, position as i64, len as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?)
 }
 
 /// Makes everything on the file system that holds `file` durable. Blocks.
@@ -191,6 +205,24 @@ mod tests {
         assert!(mapping.is_resident() && mapping[5..] == bytes);
         assert!(!is_cached(&file, 5, bytes.len() + 1), "past the end");
         assert!(Mapping::new(&file, 30_006).is_err());
+    }
+
+    #[test]
+    fn reading_ahead_brings_in_all_of_a_range_in_steps_or_at_once() {
+        let file = tempfile::tempfile_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        file.write_all_at(&vec![1; 1 << 20], 0).unwrap();
+        file.sync_data().unwrap();
+        // Unlike `is_cached`, this reads nothing by itself.
+        let mapping = Mapping::new(&file, 100_000).unwrap();
+        for in_steps in [false, true] {
+            evict(&file, 0, 1 << 20).unwrap();
+            read_ahead(&file, 5, 99_995, in_steps);
+            let arrives = |_| {
+                std::thread::sleep(Duration::from_millis(1));
+                mapping.is_resident()
+            };
+            assert!((0..60_000).any(arrives));
+        }
     }
 
     #[test]

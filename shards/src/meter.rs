@@ -7,7 +7,12 @@ use nix::time::ClockId;
 
 use crate::clock;
 
+/// The least time over which [`has_time_to_spare`] judges.
+const SPELL: Duration = Duration::from_millis(50);
+
 thread_local! {
+    /// When the last spell ended, the busy time then, and whether it had time to spare.
+    static LAST_SPELL: Cell<(Instant, Duration, bool)> = Cell::new((Instant::now(), BUSY.get(), false));
     /// When the last task's run, or the last turn, ended.
     static LAST: Cell<Instant> = Cell::new(Instant::now());
     static RUNS: Cell<u64> = const { Cell::new(0) };
@@ -20,6 +25,16 @@ thread_local! {
 #[inline]
 pub fn busy_time() -> Duration {
     BUSY.get()
+}
+
+/// Whether the shard rested for a quarter of the last spell. A spell ends only with a call.
+pub fn has_time_to_spare() -> bool {
+    let (since, busy_then, _) = LAST_SPELL.get();
+    let elapsed = since.elapsed();
+    if elapsed >= SPELL {
+        LAST_SPELL.set((since + elapsed, BUSY.get(), BUSY.get() - busy_then <= elapsed * 3 / 4));
+    }
+    LAST_SPELL.get().2
 }
 
 /// The time since its start that the shard had a CPU, spinning included.
@@ -69,6 +84,19 @@ mod tests {
     use super::*;
     use crate::mailbox::tests::on_shard;
     use crate::task;
+
+    #[test]
+    fn a_shard_has_time_to_spare_after_sleep_and_none_after_work() {
+        let verdicts = on_shard(|| async {
+            has_time_to_spare();
+            task::sleep(20 * SPELL).await;
+            let after_sleep = has_time_to_spare();
+            std::thread::sleep(20 * SPELL);
+            task::next_turn().await;
+            [after_sleep, has_time_to_spare()]
+        });
+        assert_eq!(verdicts, [true, false]);
+    }
 
     #[test]
     fn a_task_that_blocks_is_a_stall_and_counts_as_work_but_sleep_does_not() {

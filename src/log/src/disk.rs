@@ -43,8 +43,8 @@ pub trait DiskFile: Send + Sync {
     /// Fails with `WouldBlock` rather than wait for the disk.
     fn read_cached_at(&self, into: &mut [u8], position: u64) -> io::Result<()>;
     fn is_cached(&self, position: u64, len: usize) -> bool;
-    /// Brings a range into memory.
-    fn load(&self, position: u64, len: usize) -> io::Result<()>;
+    /// Brings a range into memory. For `in_steps`, see [`os::read_ahead`].
+    fn load(&self, position: u64, len: usize, in_steps: bool) -> io::Result<()>;
     /// Drops a range from memory.
     fn evict(&self, position: u64, len: usize) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
@@ -164,7 +164,10 @@ impl DiskFile for File {
         os::is_cached(self, position, len)
     }
 
-    fn load(&self, position: u64, len: usize) -> io::Result<()> {
+    fn load(&self, position: u64, len: usize, in_steps: bool) -> io::Result<()> {
+        if in_steps {
+            os::read_ahead(self, position, len, true);
+        }
         os::load(self, position, len)
     }
 

@@ -94,6 +94,7 @@ pub struct Read {
     /// The readable bytes of the next segment.
     bytes_beyond: u64,
     aborts: Option<Aborts>,
+    in_steps: bool,
 }
 
 impl Log {
@@ -120,6 +121,7 @@ impl Log {
             end_position,
             bytes_beyond: readable.next().map_or(0, |(_, bytes)| bytes),
             aborts: None,
+            in_steps: false,
         })
     }
 
@@ -135,6 +137,11 @@ impl Log {
 }
 
 impl Read {
+    /// Has what comes from the disk come in steps, between which a shard can have the CPU.
+    pub fn set_in_steps(&mut self, in_steps: bool) {
+        self.in_steps = in_steps;
+    }
+
     pub fn run(&self, limits: Limits, wait: Wait) -> Result<Found, Error> {
         self.find(limits, wait).map_err(|error| self.files.excuse(error))
     }
@@ -262,7 +269,9 @@ impl Window<'_> {
         match self.wait {
             Wait::No if !file.is_cached(position, len) => return Err(Error::WouldBlock),
             Wait::No => {}
-            Wait::Yes => file.load(position, len).with("read", || self.read.files.path(LOG))?,
+            Wait::Yes => {
+                file.load(position, len, self.read.in_steps).with("read", || self.read.files.path(LOG))?
+            }
         }
         Ok(Records::Range { file, position, len })
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Error, Limits, Read, ReadAhead, Records, Wait};
-use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, clock, ring, task};
+use shardlog_shards::{Budget, FileRange, MemoryRange, Signal, clock, fs, meter, task};
 use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, ErrorCode, LeaderEpoch, Offset, ProducerId};
 use slab::Slab;
@@ -20,8 +20,8 @@ const COPIED_BYTES: usize = 3 << 19;
 /// With direct I/O, the memory that one shard's replies may hold on their way to readers.
 const HELD_BYTES: usize = 64 << 20;
 const READS_AHEAD_AT_ONCE: usize = 8;
-/// The kernel's worker has the shard's CPU for as long as it takes to start this much.
-const READ_AHEAD_STEP: usize = 128 << 10;
+/// For this long after a produce request, reading and sending give way to producers.
+const PRODUCERS_GONE_MS: i64 = 1000;
 /// How many partitions a fetch reads before the shard's other work gets a turn.
 const WANTS_PER_TURN: usize = 512;
 
@@ -361,6 +361,10 @@ impl Shard {
         Some((self.read_cold(parts, cold, room).await?, clock::now().micros_since(began)))
     }
 
+    pub fn has_producers(&self) -> bool {
+        shardlog_wire::now_ms() - self.produced_at_ms.get() < PRODUCERS_GONE_MS
+    }
+
     fn read_ahead(&self, jobs: Vec<ReadAhead>) {
         for job in jobs {
             let Some(permit) = self.reads.reads_ahead.try_take(1) else { return };
@@ -378,9 +382,11 @@ impl Shard {
         mut room: Room,
     ) -> Option<Vec<Part>> {
         self.counters.borrow_mut().cold_reads += 1;
-        let first = cold[0].0;
+        // On a shard that is full, readers would never catch up in steps.
+        let (first, in_steps) = (cold[0].0, self.has_producers() && meter::has_time_to_spare());
         let job = move || {
-            let fill = |(index, read, max_bytes): (usize, Read, usize)| {
+            let fill = |(index, mut read, max_bytes): (usize, Read, usize)| {
+                read.set_in_steps(in_steps);
                 Some((index, room.fill(&mut parts[index], &read, max_bytes, Wait::Yes).err()?))
             };
             let errors: Vec<_> = cold.into_iter().filter_map(fill).collect();
@@ -391,19 +397,15 @@ impl Shard {
         for (index, error) in errors {
             self.fail(&mut parts[index], &error)?;
         }
-        // A reader of cold data will want what follows, which can be read while this is sent.
+        // A reader of cold data will want what follows, which can be read while this is sent. Doing so for every
+        // partition drains hardly faster, and delays producers more.
         if let Payload::Range(range) = &parts[first].payload
-            && let Some(permit) = self.reads.ranges.try_take(1)
+            && let Some(permits) = self.reads.ranges.try_take(1).zip(self.reads.reads_ahead.try_take(1))
         {
-            let (file, len) = (range.file.clone(), range.len as u64);
-            let (from, end) = (range.position + len, range.position + 2 * len);
-            task::spawn(async move {
-                for at in (from..end).step_by(READ_AHEAD_STEP) {
-                    _ = ring::read_ahead(file.clone(), at, READ_AHEAD_STEP.min((end - at) as usize) as u32)
-                        .await;
-                    task::next_turn().await;
-                }
-                drop(permit);
+            let (file, end, len) = (range.file.clone(), range.position + range.len as u64, range.len);
+            self.resources.read_pool.detach(move || {
+                fs::read_ahead(&file, end, len, in_steps);
+                drop(permits);
             });
         }
         Some(parts)

@@ -286,7 +286,7 @@ impl DiskFile for FakeFile {
         !self.0.state().cold
     }
 
-    fn load(&self, _: u64, _: usize) -> io::Result<()> {
+    fn load(&self, _: u64, _: usize, _: bool) -> io::Result<()> {
         Ok(())
     }
 

@@ -11,9 +11,6 @@ use crate::api::Context;
 use crate::shard::{Part, Payload};
 use crate::traffic::{Api, Flow};
 
-/// Until a shard has had no Produce request for this long, consumers' records leave it in short turns.
-const PRODUCERS_GONE_MS: i64 = 1000;
-
 /// `parts` is in the round's order. In a session it may leave out partitions that have no news.
 pub(super) fn write(
     cx: &Context,
@@ -76,9 +73,7 @@ pub(super) fn write(
     }
     writer.end(&mut out.bytes, apart);
     // Producers wait for followers anyway.
-    let gives_way = apart > 0
-        && !cx.handling.is_for_follower.get()
-        && shardlog_wire::now_ms() - cx.shard.produced_at_ms.get() < PRODUCERS_GONE_MS;
+    let gives_way = apart > 0 && !cx.handling.is_for_follower.get() && cx.shard.has_producers();
     out.manner = match gives_way {
         true if cx.handling.has_waited_for_disk() => Manner::Sparing,
         true => Manner::GivingWay,
