@@ -85,7 +85,8 @@ pub fn has_large_folios(directory: &Path) -> bool {
         file.write_all_at(&[1], 0)?;
         io::Result::Ok(count_pages(&file, 0, BYTES))
     };
-    matches!(dirtied_by_one_byte(), Ok(Some(Pages { dirty: 2.., .. })))
+    // Anyone's sync of the file system can clean the pages before they are counted.
+    (0..8).any(|_| matches!(dirtied_by_one_byte(), Ok(Some(Pages { dirty: 2.., .. }))))
 }
 
 struct Pages {
@@ -228,6 +229,19 @@ mod tests {
     #[test]
     fn a_file_system_that_shows_no_dirty_pages_counts_as_having_no_large_folios() {
         assert!(!has_large_folios(Path::new("/dev/shm")) && !has_large_folios(Path::new("/proc")));
+    }
+
+    #[test]
+    fn syncs_of_the_file_system_do_not_hide_large_folios() {
+        let directory = std::env::current_exe().unwrap().parent().unwrap().to_owned();
+        let (alone, handle) = (has_large_folios(&directory), File::open(&directory).unwrap());
+        std::thread::scope(|scope| {
+            let probing = scope.spawn(|| (0..50).all(|_| has_large_folios(&directory) == alone));
+            while !probing.is_finished() {
+                sync_file_system(&handle).unwrap();
+            }
+            assert!(probing.join().unwrap());
+        });
     }
 
     #[test]
