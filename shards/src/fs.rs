@@ -86,7 +86,8 @@ pub fn has_large_folios(directory: &Path) -> bool {
         io::Result::Ok(count_pages(&file, 0, BYTES))
     };
     // Anyone's sync of the file system can clean the pages before they are counted.
-    (0..8).any(|_| matches!(dirtied_by_one_byte(), Ok(Some(Pages { dirty: 2.., .. }))))
+    let mut counts = (0..8).map_while(|_| dirtied_by_one_byte().ok().flatten());
+    counts.find(|pages| pages.dirty > 0 || pages.cached == 0).is_some_and(|pages| pages.dirty > 1)
 }
 
 struct Pages {
@@ -115,7 +116,9 @@ pub fn read_ahead(file: &File, position: u64, len: usize, in_steps: bool) {
         let (at, len) = (position as i64 + done as i64, step.min(len - done) as i64);
         // The read that follows reports any error.
         _ = posix_fadvise(file, at, len, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
-        std::thread::yield_now();
+        if in_steps {
+            std::thread::yield_now();
+        }
     }
 }
 
