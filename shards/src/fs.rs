@@ -80,14 +80,14 @@ pub fn has_large_folios(directory: &Path) -> bool {
     const BYTES: usize = 64 << 10;
     let dirtied_by_one_byte = || {
         let file = File::options().read(true).write(true).custom_flags(libc::O_TMPFILE).open(directory)?;
-        file.write_all_at(&vec![0; BYTES], 0)?;
+        // Not zeros, which the allocator may leave untouched: a write from pages that are absent gets small folios.
+        file.write_all_at(&vec![1; BYTES], 0)?;
         file.sync_data()?;
-        file.write_all_at(&[1], 0)?;
+        file.write_all_at(&[2], 0)?;
         io::Result::Ok(count_pages(&file, 0, BYTES))
     };
-    // Anyone's sync of the file system can clean the pages before they are counted.
-    let mut counts = (0..8).map_while(|_| dirtied_by_one_byte().ok().flatten());
-    counts.find(|pages| pages.dirty > 0 || pages.cached == 0).is_some_and(|pages| pages.dirty > 1)
+    // Only a yes is certain: anyone's sync can clean the pages before they are counted, and memory may be in pieces.
+    (0..8).any(|_| matches!(dirtied_by_one_byte(), Ok(Some(Pages { dirty: 2.., .. }))))
 }
 
 struct Pages {
@@ -245,6 +245,14 @@ mod tests {
             }
             assert!(probing.join().unwrap());
         });
+    }
+
+    #[test]
+    fn the_state_of_the_heap_does_not_hide_large_folios() {
+        let directory = std::env::current_exe().unwrap().parent().unwrap().to_owned();
+        // Each block ends the used part of the heap a little further into memory that was never touched.
+        let probes: Vec<_> = (0..200).map(|_| (vec![1u8; 62 << 10], has_large_folios(&directory))).collect();
+        assert!(probes.iter().all(|(_, found)| *found == probes[0].1));
     }
 
     #[test]
