@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -20,6 +20,11 @@ impl Tick {
     #[inline]
     pub fn micros_since(self, earlier: Tick) -> u64 {
         self.0.saturating_sub(earlier.0)
+    }
+
+    #[inline]
+    pub fn instant(self) -> Instant {
+        *EPOCH + Duration::from_micros(self.0)
     }
 
     pub const fn plus_micros(self, micros: u64) -> Tick {

@@ -45,7 +45,7 @@ impl Appended {
 impl Log {
     /// Gives a batch its offsets and queues it, unless it repeats an earlier one: then that one's
     /// place is returned. Either way it is safe only once the written end has reached its `end`.
-    #[inline]
+    #[inline(always)]
     pub fn append(
         &mut self,
         batch: Accepted,
@@ -68,7 +68,7 @@ impl Log {
     }
 
     /// The same for the broker's own batches, whose sequences mean nothing.
-    #[inline]
+    #[inline(always)]
     pub fn append_unchecked(
         &mut self,
         mut batch: Accepted,

@@ -57,7 +57,7 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unsigned(&mut self, max_bytes: usize) -> Result<u64, Malformed> {
         let mut value = 0;
         for (i, &byte) in self.rest.iter().take(max_bytes).enumerate() {
@@ -70,13 +70,13 @@ impl<'a> Reader<'a> {
         Err(Malformed::new("a varint does not end"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<i32, Malformed> {
         let zigzag = self.unsigned(5)? as u32;
         Ok((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varlong(&mut self) -> Result<i64, Malformed> {
         let zigzag = self.unsigned(10)?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
         self.len()?.ok_or_else(|| Malformed::new("a required array is null"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn nullable_string(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         let len = if self.flexible { self.compact_len()? } else { usize::try_from(self.i16()?).ok() };
         if len > Some(i16::MAX as usize) {
@@ -145,9 +145,9 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip_tags(&mut self) -> Result<(), Malformed> {
-        self.tags(|_, _| Ok(()))
+        if self.flexible { self.tags(|_, _| Ok(())) } else { Ok(()) }
     }
 }
 

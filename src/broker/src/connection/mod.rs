@@ -223,7 +223,7 @@ impl Connection<'_> {
             if let Some(until) = self.cx.allowance.take_pause() {
                 self.pause(until).await?;
             }
-            let now = Instant::now();
+            let now = clock::recent().instant();
             if let Some(to) = self.session.seat.next(self.shard, self.link, now) {
                 return Ok(to);
             }
@@ -284,7 +284,8 @@ impl Connection<'_> {
         let len = self.out.len();
         if !self.out.is_empty() {
             let (link, idle) = (self.link, self.shard.resources.config.connections_max_idle);
-            let extend = || link.deadline.set(idle.and_then(|idle| Instant::now().checked_add(idle)));
+            let extend =
+                || link.deadline.set(idle.and_then(|idle| clock::recent().instant().checked_add(idle)));
             extend();
             let _memory = self.afford_reply()?;
             self.transport.send(&mut self.out, extend).await?;

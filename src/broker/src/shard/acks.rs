@@ -71,7 +71,7 @@ pub(super) struct State {
 }
 
 impl Shard {
-    #[inline]
+    #[inline(always)]
     pub(super) fn await_ack(
         &self,
         replica: &mut Replica,

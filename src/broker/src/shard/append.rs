@@ -80,7 +80,7 @@ pub(crate) struct Append {
 }
 
 impl Append {
-    #[inline]
+    #[inline(always)]
     fn marker(&self) -> Option<Marker> {
         match self.sender {
             Sender::Client { .. } => None,
@@ -134,7 +134,7 @@ impl Shard {
 
     /// Starts an append, whose outcome takes the link's next place. Those submitted here for one
     /// partition are applied in order.
-    #[inline]
+    #[inline(always)]
     pub fn submit(
         self: &Rc<Self>,
         link: &Link,
@@ -218,7 +218,7 @@ impl Shard {
         self.peers.deliver();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&self, mut ticket: Ticket, outcome: Outcome) {
         ticket.laps.skip();
         if ticket.shard == self.id() {
@@ -241,7 +241,7 @@ impl Shard {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(self: &Rc<Self>, append: Append, now_ms: i64) {
         let bytes = append.records.len();
         let mut replicas = self.replicas.borrow_mut();
@@ -255,7 +255,7 @@ impl Shard {
         self.note_unwritten(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn append_to(self: &Rc<Self>, replica: &mut Replica, mut append: Append, now_ms: i64) {
         if let Err(code) = replica.role.leader() {
             return self.refuse_for_now(replica, &append, code);
@@ -289,14 +289,14 @@ impl Shard {
     }
 
     /// Gives the append back if checking it here would take too long.
-    #[inline]
+    #[inline(always)]
     fn append_now(&self, replica: &mut Replica, append: Append, now_ms: i64) -> Option<Append> {
         if let Some(marker) = append.marker() {
             let has_new_epoch = append.sender == Sender::Marker { has_new_epoch: true };
             let appended = self
                 .admit(replica, &append)
                 .and_then(|it| replica.log.append_marker(marker, has_new_epoch, it, now_ms));
-            self.conclude(replica, &append, appended.map_err(Refusal::Code));
+            self.conclude(replica, &append, appended);
             return None;
         }
         let (rules, max_plain_bytes) = rules_for(replica, append.sender);
@@ -364,7 +364,7 @@ impl Shard {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(
         &self,
         replica: &mut Replica,
@@ -376,21 +376,22 @@ impl Shard {
             Ok(epoch) => epoch,
             Err(code) => return self.refuse_for_now(replica, append, code),
         };
-        let appended = checked.map_err(Refusal::Explained).and_then(|batch| {
-            let appended = match append.sender {
-                Sender::Coordinator => replica.log.append_unchecked(batch, epoch, now_ms),
-                _ if batch.header.is_transactional() => {
-                    self.append_in_transaction(replica, (batch, append), epoch, now_ms)
-                }
-                _ => replica.append_in_order((batch, &append.records), epoch, now_ms),
-            };
-            appended.map_err(Refusal::Code)
-        });
+        let batch = match checked {
+            Ok(batch) => batch,
+            Err(rejection) => return self.complete(append.ticket, Err(Refusal::Explained(rejection))),
+        };
+        let appended = match append.sender {
+            Sender::Coordinator => replica.log.append_unchecked(batch, epoch, now_ms),
+            _ if batch.header.is_transactional() => {
+                self.append_in_transaction(replica, (batch, append), epoch, now_ms)
+            }
+            _ => replica.append_in_order((batch, &append.records), epoch, now_ms),
+        };
         self.conclude(replica, append, appended);
     }
 
-    #[inline]
-    fn conclude(&self, replica: &mut Replica, append: &Append, appended: Result<Appended, Refusal>) {
+    #[inline(always)]
+    fn conclude(&self, replica: &mut Replica, append: &Append, appended: Result<Appended, ErrorCode>) {
         match appended {
             Ok(at) => {
                 let stored = Stored {
@@ -401,12 +402,12 @@ impl Shard {
                 self.await_ack(replica, append.ticket, append.sender.acks(), at.end, stored);
                 self.queue_write(replica);
             }
-            Err(refusal) => self.complete(append.ticket, Err(refusal)),
+            Err(code) => self.complete(append.ticket, Err(Refusal::Code(code))),
         }
     }
 
     /// The epoch in which a batch may be appended.
-    #[inline]
+    #[inline(always)]
     fn admit(&self, replica: &Replica, append: &Append) -> Result<LeaderEpoch, ErrorCode> {
         let leader = replica.role.leader()?;
         match append.sender.acks() {

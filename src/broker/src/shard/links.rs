@@ -78,7 +78,7 @@ impl Link {
     }
 
     /// The oldest outcome, which must be ready.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self) -> Outcome {
         self.taken.set(self.taken.get() + 1);
         self.ready.set(self.ready.get() - 1);
@@ -89,7 +89,7 @@ impl Link {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill(&self, place: usize, outcome: Outcome, laps: Laps) {
         let (mut outcomes, index) = (self.outcomes.borrow_mut(), place - self.taken.get());
         let (slot, trace) = &mut outcomes[index];
@@ -131,14 +131,14 @@ impl Shard {
     }
 
     /// Keeps the link's next place for an outcome.
-    #[inline]
+    #[inline(always)]
     pub(super) fn ticket(&self, link: &Link, partition: PartitionId, cost: usize) -> Ticket {
         let (trace, place) = (link.meter.trace(Some(partition)), link.taken.get() + link.len());
         link.outcomes.borrow_mut().push_back((None, trace));
         Ticket { shard: self.id(), link: link.key, place, cost, laps: trace.laps }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn redeem(&self, ticket: Ticket, outcome: Outcome) {
         self.links.borrow()[ticket.link].fill(ticket.place, outcome, ticket.laps);
     }

@@ -82,7 +82,7 @@ impl Shard {
 
 impl Replica {
     /// Appends a client's batch, which came as `records`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append_in_order(
         &mut self,
         (batch, records): (Accepted, &[u8]),

@@ -92,7 +92,7 @@ impl Meter {
     }
 
     /// An append's outcome goes into a reply.
-    #[inline]
+    #[inline(always)]
     pub fn note_outcome(&self, trace: &Trace, refusal: Option<ErrorCode>) {
         let mut answered = self.answered.borrow_mut();
         match answered.last_mut() {
@@ -109,7 +109,7 @@ impl Meter {
     }
 
     /// All the outcomes of one Produce request have been noted. It may have had none.
-    #[inline]
+    #[inline(always)]
     pub fn note_produced(&self) {
         let mut answered = self.answered.borrow_mut();
         match answered.last_mut() {

@@ -78,7 +78,7 @@ fn codec_of(attributes: i16) -> Option<Compression> {
 
 impl BatchHeader {
     /// Checks the length and the magic, and nothing else.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8; HEADER_BYTES]) -> Result<Self, Malformed> {
         let mut rest = &bytes[..];
         let (base_offset, length, leader_epoch, magic) =

@@ -34,7 +34,7 @@ pub struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// The batch that `bytes` start with; `None` if they end before it does.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
         let Some(header) = bytes.first_chunk() else { return Ok(None) };
         let header = BatchHeader::parse(header)?;

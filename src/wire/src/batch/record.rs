@@ -80,7 +80,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Result<Record<'a>, Malformed> {
         if self.left <= 0 {
             return Err(Malformed::new("the batch holds more than the records it declares"));
@@ -118,7 +118,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, Malformed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.left == 0 && self.rest.is_empty() {
             return None;
@@ -127,7 +127,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_bytes<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a [u8]>, Malformed> {
     usize::try_from(reader.varint()?).ok().map(|len| reader.take(len)).transpose()
 }

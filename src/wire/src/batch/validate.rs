@@ -78,7 +78,7 @@ fn unreadable(error: Malformed) -> Box<Rejection> {
 
 /// Checks that `records` is exactly one valid batch, and settles its timestamps and codec.
 /// Decompresses at most `max_plain_bytes`, into `scratch`.
-#[inline]
+#[inline(always)]
 pub fn validate(
     records: &Bytes,
     rules: &Rules,
@@ -126,7 +126,7 @@ fn too_large(size: usize, rules: &Rules) -> Box<Rejection> {
     Rejection::new(ErrorCode::MessageTooLarge, message)
 }
 
-#[inline]
+#[inline(always)]
 fn check_envelope(records: &[u8], rules: &Rules) -> Result<(BatchHeader, Compression), Box<Rejection>> {
     if records.get(MAGIC_AT).is_some_and(|&magic| magic < MAGIC) {
         return Err(invalid("only batches with magic 2 are accepted"));
@@ -172,7 +172,7 @@ fn check_envelope(records: &[u8], rules: &Rules) -> Result<(BatchHeader, Compres
 }
 
 /// Returns the largest timestamp.
-#[inline]
+#[inline(always)]
 fn check_records(records: Records, rules: &Rules, now_ms: i64) -> Result<i64, Box<Rejection>> {
     let allowed = match rules.timestamp_type {
         TimestampType::CreateTime => {
@@ -181,9 +181,12 @@ fn check_records(records: Records, rules: &Rules, now_ms: i64) -> Result<i64, Bo
         TimestampType::LogAppendTime => i64::MIN..=i64::MAX,
     };
     let (mut max_timestamp, mut blamed, mut code) = (-1, Vec::new(), ErrorCode::InvalidRecord);
-    for (index, record) in records.enumerate() {
+    // Counted by hand: the compiler does not inline `enumerate` here, and each record would be copied out of it.
+    let mut index = -1;
+    for record in records {
         let record = record.map_err(unreadable)?;
-        if record.offset != Offset(index as i64) {
+        index += 1;
+        if record.offset != Offset(index.into()) {
             return Err(invalid(format!("record {index} has the offset delta {}", record.offset)));
         }
         max_timestamp = max_timestamp.max(record.timestamp);
@@ -195,7 +198,7 @@ fn check_records(records: Records, rules: &Rules, now_ms: i64) -> Result<i64, Bo
         } else {
             continue;
         };
-        blamed.push((index as i32, fault));
+        blamed.push((index, fault));
         if blamed.len() == MAX_BLAMED_RECORDS {
             break;
         }
