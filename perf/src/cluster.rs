@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use memmap2::MmapMut;
 use shardlog_bench::{NewTopic, Topic};
 use shardlog_harness::Etcd;
 use shardlog_wire::messages::describe_quorum_request::{PartitionData, TopicData};
@@ -11,9 +12,9 @@ use shardlog_wire::messages::{
     DescribeClusterRequest, DescribeQuorumRequest, ElectLeadersRequest, MetadataRequest,
 };
 
-use crate::Setup;
 use crate::admin::{TIMEOUT, name, retry};
 use crate::server::Server;
+use crate::{Setup, host};
 
 const SIZE: usize = 3;
 const POLL: Duration = Duration::from_millis(200);
@@ -124,9 +125,9 @@ impl Cluster {
         self.servers[0].settle_for_latency(setup)
     }
 
-    /// As [`Server::settle`].
-    pub fn settle(&self, setup: &Setup) -> Result<()> {
-        self.servers[1..].iter().try_for_each(|server| server.rest(setup))?;
-        self.servers[0].settle(setup)
+    /// As [`Server::settle`]. The memory stays at hand until the result is dropped.
+    pub fn settle(&self, setup: &Setup) -> Result<MmapMut> {
+        self.servers.iter().try_for_each(|server| server.rest(setup))?;
+        host::ready_for_long_writes(setup)
     }
 }

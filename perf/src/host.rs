@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use memmap2::MmapOptions;
+use memmap2::{Advice, MmapMut, MmapOptions};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::TimeValLike;
@@ -215,6 +215,26 @@ fn touch_memory(bytes: u64) -> Result<()> {
         .map_anon()
         .context("cannot take memory for the page cache")?;
     Ok(())
+}
+
+/// As [`ready_for_writes`], for a round that may last longer than the 2 seconds after which Linux hands freed memory to a
+/// host. It hands over only whole blocks of 2 MiB, so a page of each is kept for as long as the result is.
+pub fn ready_for_long_writes(setup: &Setup) -> Result<MmapMut> {
+    const BLOCK: usize = 2 << 20;
+    let page = sysconf(SysconfVar::PAGE_SIZE)?.context("memory has no pages")? as usize;
+    let blocks = (setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES) as usize).div_ceil(BLOCK);
+    let map = |bytes| {
+        let memory = MmapMut::map_anon(bytes).context("cannot take memory for the page cache")?;
+        // Fails where there are no huge pages anyway.
+        _ = memory.advise(Advice::NoHugePage);
+        anyhow::Ok(memory)
+    };
+    let (mut freed, mut kept) = (map(blocks * (BLOCK - page))?, map(blocks * page)?);
+    for (most, one) in freed.chunks_mut(BLOCK - page).zip(kept.chunks_mut(page)) {
+        most.iter_mut().step_by(page).chain(&mut one[..1]).for_each(|byte| *byte = 1);
+    }
+    std::hint::black_box(freed);
+    Ok(kept)
 }
 
 #[cfg(test)]

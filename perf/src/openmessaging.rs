@@ -42,7 +42,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let mut rates = Vec::new();
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
-            cluster.settle(setup)?;
+            let _memory = cluster.settle(setup)?;
             // The other cluster is not frozen: its timers and its compiler run on.
             let others = || -> Result<f64> {
                 let others = clusters.iter().enumerate().filter(|(other, _)| *other != column);
@@ -60,8 +60,9 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's peak."));
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
-            cluster.settle_for_latency(setup)?;
-            let (sample, unsent) = sample(setup, cluster, &format!("--rate {rate}"))?;
+            // It writes as much as a round at the peak.
+            let _memory = cluster.settle(setup)?;
+            let (sample, unsent) = sample(setup, cluster, &format!("{peak} --rate {rate}"))?;
             if unsent > 0 {
                 table.note(format!("In one round {} did not sustain that rate.", cluster.name()));
             }
