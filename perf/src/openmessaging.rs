@@ -60,7 +60,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's peak."));
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
-            // It writes as much as a round at the peak.
+            // It may write as much as a round at the peak.
             let _memory = cluster.settle(setup)?;
             let (sample, unsent) = sample(setup, cluster, &format!("{peak} --rate {rate}"))?;
             if unsent > 0 {

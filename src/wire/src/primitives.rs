@@ -147,6 +147,7 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     pub fn skip_tags(&mut self) -> Result<(), Malformed> {
+        // `tags` looks too, but is not inlined.
         if self.flexible { self.tags(|_, _| Ok(())) } else { Ok(()) }
     }
 }
