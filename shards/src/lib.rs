@@ -22,6 +22,7 @@ mod outbound;
 mod placement;
 mod pool;
 mod portion;
+pub mod precedence;
 mod reactor;
 pub mod ring;
 mod runtime;

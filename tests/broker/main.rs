@@ -36,6 +36,7 @@ mod own_security;
 mod padding;
 mod pipelining;
 mod placement;
+mod precedence;
 mod produce;
 mod recovery;
 mod resource_limits;

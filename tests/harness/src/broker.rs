@@ -193,8 +193,9 @@ impl Broker {
         self.process = Some(process);
     }
 
+    /// For a process that the test started itself, from [`Self::command`].
     #[track_caller]
-    fn wait_until_served_by(&self, process: &mut Process) {
+    pub fn wait_until_served_by(&self, process: &mut Process) {
         let port = format!(":{}", self.http_port.number());
         let has_http = self.settings.get("http.listener").is_some_and(|address| address.ends_with(&port));
         wait_until(&format!("{} to be ready", self.name()), || {

@@ -73,6 +73,7 @@ pub struct Config {
     pub http_token: Option<String>,
     pub shard_cpus: CpuChoice,
     pub shard_count: Option<usize>,
+    pub shard_realtime: bool,
     pub shard_spin: Duration,
     /// With direct I/O, the size of each shard's cache.
     pub direct_cache_bytes: Option<usize>,
@@ -188,6 +189,7 @@ impl Config {
             monitoring: MonitoringConfig::read(&source),
             shard_cpus: shard_cpus(&source)?,
             shard_count: source.optional("shard.count"),
+            shard_realtime: source.text("shard.realtime") == Some("auto"),
             shard_spin: Duration::from_micros(source.number("shard.spin.us")),
             direct_cache_bytes: (source.text("log.io.mode") == Some("direct"))
                 .then(|| source.number("log.io.cache.bytes")),

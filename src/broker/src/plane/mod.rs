@@ -42,7 +42,7 @@ pub(crate) use relocation::settle as settle_relocations;
 pub(crate) use resources::Resources;
 use shardlog_cluster::{ControllerHandle, Image, PartitionId, Standing, Topic};
 use shardlog_shards::topology::{ForbiddenCpu, Root, Topology};
-use shardlog_shards::{ShardId, Shards, StartError, host};
+use shardlog_shards::{ShardId, Shards, StartError, host, precedence};
 use shardlog_wire::ErrorCode;
 use throttle::Throttle;
 pub(crate) use view::{MAX_NAME_BYTES, Route, View, significant};
@@ -116,9 +116,16 @@ impl DataPlane {
         relocation::settle(&resources.config.log_dirs).map_err(PlaneError::Relocation)?;
         let log_dirs = LogDirs::survey(resources.clone())?;
         let view = Arc::new(View::empty(&resources.config));
+        // Real-time shards on one CPU would not interrupt each other.
+        let is_realtime = resources.config.shard_realtime && cpus.len() <= chosen.len();
         let shards = Shards::start(&cpus, resources.config.shard_spin, {
             let (resources, view) = (resources.clone(), view.clone());
-            move |peers| Shard::start(peers, resources.clone(), view.clone())
+            move |peers| {
+                if is_realtime && let Err(error) = precedence::claim() {
+                    tracing::debug!("shard.realtime: a shard stays an ordinary thread: {error}");
+                }
+                Shard::start(peers, resources.clone(), view.clone())
+            }
         })?;
         Ok(Self {
             shown: view.clone().into(),

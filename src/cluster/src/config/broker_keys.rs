@@ -150,6 +150,9 @@ static LISTED: &[BrokerKey] = &[
         "The number of shards; by default one for each CPU.").rule(Rule::Between(1, 1024))),
     fixed(Key::optional("shard.cpus", String,
         "The CPUs that shards are pinned to, such as 0-3,8, or `auto`; by default all that the process may use.")),
+    fixed(Key::new("shard.realtime", String, "auto",
+        "Whether a shard that is under half busy runs ahead of ordinary threads, where the process may ask for that.")
+        .rule(Rule::OneOf(&["auto", "off"]))),
     fixed(Key::optional("shard.reserved", List,
         "Shards that only the named topics use, such as quotes:0-1,ticks:2.")),
     fixed(Key::optional("socket.congestion.control", String,

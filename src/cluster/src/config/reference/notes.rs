@@ -74,6 +74,7 @@ pub const NOTES: &[(&str, &str)] = &[
     ("shard.balance", "See [balancing](tuning.md#balancing)."),
     ("shard.count", "It may exceed them, and may change between runs."),
     ("shard.cpus", "That is bounded by its cgroup's quota; see [CPUs](tuning.md#cpus)."),
+    ("shard.realtime", "See [real-time priority](tuning.md#real-time-priority)."),
     ("shard.reserved", "See [reserved shards](tuning.md#reserved-shards)."),
     ("shard.spin.us", "See [spinning](tuning.md#spinning)."),
     ("socket.congestion.control", "[BBR costs CPU](tuning.md#congestion-control)."),
