@@ -13,7 +13,7 @@ use memmap2::{Advice, MmapMut, MmapOptions};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
 use nix::sys::time::TimeValLike;
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::unistd::{Pid, SysconfVar, gettid, sysconf};
 use shardlog_bench::Pacing;
 
 use crate::Setup;
@@ -97,10 +97,19 @@ pub fn run_on(cpus: &[usize]) -> Result<()> {
 
 /// Lets this thread, and the processes that it starts, run only when their core is otherwise idle.
 pub fn take_idle_priority() -> Result<()> {
-    let thread = nix::unistd::gettid().to_string();
-    let chrt = Command::new("chrt").args(["--idle", "--pid", "0", &thread]).status();
-    ensure!(chrt.context("cannot run chrt; install util-linux")?.success(), "chrt failed");
+    ensure!(chrt(gettid(), "--idle", "0")?, "chrt failed");
     Ok(())
+}
+
+/// Has a thread run ahead of ordinary ones, as a shard does under a light load. False if this process may not ask for it.
+pub fn try_realtime_priority(thread: Pid) -> Result<bool> {
+    chrt(thread, "--fifo", "1")
+}
+
+/// Whether the thread was given the policy.
+fn chrt(thread: Pid, policy: &str, priority: &str) -> Result<bool> {
+    let chrt = Command::new("chrt").args([policy, "--pid", priority, &thread.to_string()]).output();
+    Ok(chrt.context("cannot run chrt; install util-linux")?.status.success())
 }
 
 /// Waits for a thread, and passes its panic on.

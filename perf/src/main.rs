@@ -21,6 +21,7 @@ mod maintenance;
 mod openmessaging;
 mod partitions;
 mod producers;
+mod realtime;
 mod replicated;
 mod restart;
 mod sample;
@@ -135,6 +136,8 @@ enum Measurement {
     Java,
     /// The first workloads again, with log.io.mode=direct
     Direct,
+    /// Latency with and without real-time priority, in both brokers
+    Realtime,
     /// Latency with and without a cold backlog being drained
     Backlog,
     /// Latency with and without retention deleting
@@ -282,6 +285,7 @@ fn run(options: &Options) -> Result<()> {
             &[
                 (brokers::is_wanted(&setup), brokers::measure),
                 (setup.wants(Measurement::Direct), direct::measure),
+                (setup.wants(Measurement::Realtime), realtime::measure),
                 (disturbed::is_wanted(&setup), disturbed::measure),
                 (setup.wants(Measurement::Sustained), sustained::measure),
                 (coordinators::is_wanted(&setup), coordinators::measure),

@@ -93,6 +93,9 @@ impl Floor {
             for (logs, ((near, far), (drains, readers))) in hands.into_iter().zip(sockets) {
                 let server = scope.spawn(move || {
                     host::run_on(cpus)?;
+                    if shape.rate.is_some() {
+                        host::try_realtime_priority(nix::unistd::gettid())?;
+                    }
                     server::serve(shape, far, readers, logs)?;
                     anyhow::Ok(Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now()?))
                 });
