@@ -1,4 +1,4 @@
-//! Has a shard run ahead of every ordinary thread, for as long as it leaves them half of its CPU.
+//! Has a shard run ahead of every ordinary thread, for as long as it leaves them most of its CPU.
 //!
 //! The fair scheduler lets a thread that has the CPU keep it for milliseconds, often even against one that is
 //! [`Prompt`](crate::host::Urgency::Prompt). A real-time thread does not wait. But a busy one would starve the threads
@@ -20,6 +20,9 @@ use nix::unistd::{Pid, gettid};
 const ALLOWANCE: Duration = Duration::from_millis(2);
 /// The time between two judgements of an ordinary shard.
 const PROBATION: Duration = Duration::from_millis(100);
+/// A real-time shard may want one part in so many of its CPU. It never waits for ordinary threads, so it cannot tell that
+/// they fill the rest. With a half, brokers that share a full CPU stay real-time, and interrupt each other's batches.
+const SHARE: u32 = 4;
 
 /// A priority, where 0 is the fair scheduler's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,9 +46,10 @@ pub fn claim() -> io::Result<()> {
         let ranked = set_rank(gettid(), Rank::Judge);
         let is_ranked = ranked.is_ok();
         drop(report.send(ranked));
-        if is_ranked && shard.judge().is_err() {
+        if is_ranked && let Err(error) = shard.judge() {
             // A thread may always be lowered.
             drop(set_rank(shard.thread, Rank::Ordinary));
+            tracing::warn!("shard.realtime: a shard is an ordinary thread from now on: {error}");
         }
     })?;
     outcome.recv().map_err(io::Error::other)?
@@ -110,7 +114,7 @@ impl Judged {
                 }
             }
             let (now, demand_now) = (Instant::now(), self.demand()?);
-            let is_modest = demand_now.saturating_sub(demand) <= (now - since) / 2;
+            let is_modest = demand_now.saturating_sub(demand) <= (now - since) / SHARE;
             let earned = if is_modest { Rank::Realtime } else { Rank::Ordinary };
             if earned != rank {
                 set_rank(self.thread, earned)?;
@@ -119,8 +123,8 @@ impl Judged {
         }
     }
 
-    /// The time that the shard has had its CPU or waited for it. Without the waits, three brokers that fill one CPU
-    /// between them would each seem modest.
+    /// The time that the shard has had its CPU or waited for it. Without the waits, a busy shard on a crowded CPU would
+    /// seem modest.
     fn demand(&self) -> io::Result<Duration> {
         let mut text = [0; 64];
         let length = self.schedstat.read_at(&mut text, 0)?;

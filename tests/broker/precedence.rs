@@ -1,4 +1,4 @@
-//! A shard is a real-time thread only while it leaves others half of its CPU, and only where it may be one.
+//! A shard is a real-time thread only while it leaves others most of its CPU, and only where it may be one.
 
 use std::io::Write;
 use std::process::Command;
