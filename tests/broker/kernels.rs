@@ -1,6 +1,6 @@
-//! Kernels that refuse io_uring, or its newer flags.
+//! Kernels that refuse io_uring, or lack its newer flags, or have them.
 
-use shardlog_harness::{Batch, Broker, request};
+use shardlog_harness::{Batch, Broker, request, wait_until};
 
 const KERNEL: &str = include_str!("kernels.c");
 
@@ -27,4 +27,13 @@ fn with_only_the_oldest_flags_records_are_synced_and_served() {
     let sizes = reply.responses[0].partitions.iter().map(|data| data.records.as_ref().unwrap().len());
     assert_eq!(sizes.collect::<Vec<_>>(), [batch.encode().len(); 2]);
     process.terminate().success();
+}
+
+#[test]
+fn a_shard_at_rest_does_not_count_as_waiting_for_a_disk() {
+    let mut broker = Broker::stopped();
+    let mut process = broker.launch_preloaded(&format!("#define NEW_KERNEL\n{KERNEL}"));
+    wait_until("a shard to sleep", || broker.dir().join("idle").exists());
+    process.terminate().success();
+    assert!(!broker.dir().join("iowait").exists());
 }

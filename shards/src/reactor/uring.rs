@@ -30,6 +30,7 @@ struct Ring {
     /// Taken out of the kernel's queue to make room in it: a key and a result.
     completed: Vec<(usize, i32)>,
     started: u32,
+    flags: EnterFlags,
 }
 
 enum Slot {
@@ -59,7 +60,10 @@ pub(super) fn install(cpu: usize) -> io::Result<()> {
     // Kernels before 5.14 cannot confine the workers, those before 5.15 cannot bound them, and both work without.
     drop(uring.submitter().register_iowq_aff(&cpus));
     drop(uring.submitter().register_iowq_max_workers(&mut { WORKERS }));
-    RING.set(Some(Ring { uring, slots: Slab::new(), completed: Vec::new(), started: 0 }));
+    // Before Linux 6.15, a shard that sleeps until a request comes is taken to wait for a disk.
+    let mut flags = EnterFlags::GETEVENTS;
+    flags.set(EnterFlags::NO_IOWAIT, uring.params().is_feature_no_iowait());
+    RING.set(Some(Ring { uring, slots: Slab::new(), completed: Vec::new(), started: 0, flags }));
     Ok(())
 }
 
@@ -106,7 +110,7 @@ impl Ring {
     }
 
     fn try_enter(&mut self, completions: u32) -> io::Result<()> {
-        let (count, flags) = (self.uring.submission().len() as u32, EnterFlags::GETEVENTS.bits());
+        let (count, flags) = (self.uring.submission().len() as u32, self.flags.bits());
         // SAFETY: the call has no argument, and those who started the entries vouch for them.
         let entered =
             unsafe { self.uring.submitter().enter::<libc::sigset_t>(count, completions, flags, None) };
