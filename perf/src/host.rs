@@ -20,6 +20,10 @@ use crate::Setup;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 const TOUCHED_BYTES: u64 = 1500 << 20;
+/// The column of `/proc/stat` with the time that a hypervisor took.
+const STOLEN: usize = 8;
+/// That, idle time and waits for I/O. The kernel measures those, whereas it only samples busy time.
+const UNUSED: [usize; 3] = [4, 5, STOLEN];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Cores {
@@ -156,11 +160,8 @@ pub fn write_back(dir: &Path) -> Result<()> {
 /// Runs `work`, and returns the CPU seconds of the whole machine apart from this process and the loads
 /// that it ran. They last until `dir` is written back, so that leaving dirty pages for later gains nothing.
 pub fn machine_cpu<T>(dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
-    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the clock has no tick")? as f64;
     let not_counted = || {
-        let (cpus, ticks) =
-            unused_ticks(&fs::read_to_string("/proc/stat")?).context("cannot read /proc/stat")?;
-        let mut seconds = ticks as f64 / ticks_per_second;
+        let (cpus, mut seconds) = machine_seconds(&UNUSED)?;
         for who in [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN] {
             let usage = getrusage(who)?;
             seconds += (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
@@ -174,13 +175,24 @@ pub fn machine_cpu<T>(dir: &Path, work: impl FnOnce() -> Result<T>) -> Result<(T
     Ok((outcome, (all - (not_counted()?.1 - before)).max(0.0)))
 }
 
-/// The number of CPUs, and their ticks idle, waiting for I/O or taken by a hypervisor. The kernel
-/// measures those, whereas it only samples the busy ones.
-fn unused_ticks(stat: &str) -> Option<(usize, u64)> {
+/// Runs `work`, and returns the seconds for which a hypervisor meanwhile took CPUs that had work.
+pub fn stolen_during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let before = machine_seconds(&[STOLEN])?.1;
+    Ok((work()?, machine_seconds(&[STOLEN])?.1 - before))
+}
+
+/// The number of CPUs, and the sum of their time in these columns of `/proc/stat`.
+fn machine_seconds(columns: &[usize]) -> Result<(usize, f64)> {
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("the clock has no tick")? as f64;
+    let (cpus, ticks) =
+        ticks(&fs::read_to_string("/proc/stat")?, columns).context("cannot read /proc/stat")?;
+    Ok((cpus, ticks as f64 / ticks_per_second))
+}
+
+fn ticks(stat: &str, columns: &[usize]) -> Option<(usize, u64)> {
     let mut lines = stat.lines().filter(|line| line.starts_with("cpu"));
     let fields: Vec<_> = lines.next()?.split_whitespace().collect();
-    let ticks =
-        [4, 5, 8].into_iter().map(|index| fields.get(index)?.parse::<u64>().ok()).sum::<Option<_>>()?;
+    let ticks = columns.iter().map(|&index| fields.get(index)?.parse::<u64>().ok()).sum::<Option<_>>()?;
     Some((lines.count(), ticks))
 }
 
@@ -253,7 +265,7 @@ mod tests {
     #[test]
     fn unused_time_is_idle_waiting_or_stolen() {
         let stat = "cpu  1 2 4 8 16 32 64 128 0 0\ncpu0 0\ncpu1 0\nintr 5\n";
-        assert_eq!(unused_ticks(stat), Some((2, 8 + 16 + 128)));
+        assert_eq!(ticks(stat, &UNUSED), Some((2, 8 + 16 + 128)));
     }
 
     #[test]

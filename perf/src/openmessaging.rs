@@ -8,7 +8,7 @@ use crate::brokers::WARM_UP_SECONDS;
 use crate::cluster::Cluster;
 use crate::load::{self, Round};
 use crate::sample::{Figures, Sample};
-use crate::table::Table;
+use crate::table::{Better, Table};
 use crate::{Setup, host};
 
 const TOPIC: &str = "openmessaging";
@@ -58,15 +58,17 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     rates.sort_by(f64::total_cmp);
     let rate = (rates[rates.len() / 2] / 2.0).ceil();
     table.note(format!("End-to-end latency is at {rate} records a second: half of the last column's peak."));
-    for _ in 0..setup.rounds(3) {
+    for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
             // It may write as much as a round at the peak.
             let _memory = cluster.settle(setup)?;
-            let (sample, unsent) = sample(setup, cluster, &format!("{peak} --rate {rate}"))?;
+            let ((sample, unsent), stolen) =
+                host::stolen_during(|| sample(setup, cluster, &format!("{peak} --rate {rate}")))?;
             if unsent > 0 {
                 table.note(format!("In one round {} did not sustain that rate.", cluster.name()));
             }
             sample.record_latency(&mut table, "openmessaging end-to-end", column);
+            table.record("openmessaging end-to-end stolen-ms", Better::Neither, column, stolen * 1e3);
         }
     }
     Ok(table)
