@@ -31,7 +31,7 @@ fn with_only_the_oldest_flags_records_are_synced_and_served() {
 
 #[test]
 fn a_shard_at_rest_does_not_count_as_waiting_for_a_disk() {
-    let mut broker = Broker::stopped();
+    let broker = Broker::stopped();
     let mut process = broker.launch_preloaded(&format!("#define NEW_KERNEL\n{KERNEL}"));
     wait_until("a shard to sleep", || broker.dir().join("idle").exists());
     process.terminate().success();
