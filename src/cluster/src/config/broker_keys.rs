@@ -151,7 +151,7 @@ static LISTED: &[BrokerKey] = &[
     fixed(Key::optional("shard.cpus", String,
         "The CPUs that shards are pinned to, such as 0-3,8, or `auto`; by default all that the process may use.")),
     fixed(Key::new("shard.realtime", String, "auto",
-        "Whether a shard that is under half busy runs ahead of ordinary threads, where the process may ask for that.")
+        "Whether a shard that is at most a quarter busy runs ahead of ordinary threads, where the process may ask for that.")
         .rule(Rule::OneOf(&["auto", "off"]))),
     fixed(Key::optional("shard.reserved", List,
         "Shards that only the named topics use, such as quotes:0-1,ticks:2.")),
