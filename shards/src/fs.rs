@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::fcntl::{FcntlArg, OFlag, PosixFadviseAdvice, fcntl, posix_fadvise};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 /// What was written, or seen in the page cache, less long ago is taken to be there still.
@@ -18,6 +18,14 @@ pub const STAYS_CACHED: Duration = Duration::from_secs(1);
 /// The kernel's limit on the parts of one vectored call.
 const MAX_PARTS: usize = 1024;
 static PAGE_BYTES: LazyLock<u64> = LazyLock::new(|| crate::host::page_bytes() as u64);
+
+/// Has reads leave the file's access time alone, if this user owns it. Even under `relatime`, a read that follows a
+/// write would update the inode, and may wait for the journal to do so.
+pub fn without_access_times(file: File) -> File {
+    _ = fcntl(&file, FcntlArg::F_GETFL)
+        .and_then(|flags| fcntl(&file, FcntlArg::F_SETFL(OFlag::from_bits_retain(flags) | OFlag::O_NOATIME)));
+    file
+}
 
 /// Writes all of `parts` to the page cache; none of it is durable on return. Shards call this: it
 /// waits for the disk only when too much is dirty, which write-behind prevents.

@@ -1,5 +1,8 @@
 //! What one fetch returns: whole batches, within its limits, from memory or from disk.
 
+use std::fs::{File, FileTimes};
+use std::time::UNIX_EPOCH;
+
 use shardlog_harness::messages::FetchResponse;
 use shardlog_harness::{Batch, Broker, Connection, ResponseError, Topic, error, request};
 
@@ -145,4 +148,20 @@ fn a_consumer_may_hang_up_in_the_middle_of_a_reply() {
         quitter.receive(pending.remove(0));
     }
     assert!(connection.read_values(&topic, 0) == values);
+}
+
+#[test]
+fn a_fetch_leaves_the_access_time_of_a_new_or_reopened_segment_alone() {
+    let mut broker = Broker::start();
+    let topic = broker.connect().create_topic("events", 1, &[]);
+    broker.connect().append(&topic, 0, &Batch::of(["x"]));
+    for is_reopened in [false, true] {
+        if is_reopened {
+            broker.restart();
+        }
+        let segment = File::open(&broker.partition_files("events", 0, "log")[0]).unwrap();
+        segment.set_times(FileTimes::new().set_accessed(UNIX_EPOCH)).unwrap();
+        assert_eq!(broker.connect().read_values(&topic, 0), ["x"]);
+        assert_eq!(segment.metadata().unwrap().accessed().unwrap(), UNIX_EPOCH);
+    }
 }

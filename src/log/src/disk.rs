@@ -77,6 +77,10 @@ impl Mapped for Vec<u8> {
 /// The real file system.
 pub struct LocalDisk;
 
+fn shared(file: File) -> Arc<dyn DiskFile> {
+    Arc::new(os::without_access_times(file))
+}
+
 impl Disk for LocalDisk {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         fs::create_dir(path)
@@ -98,11 +102,11 @@ impl Disk for LocalDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(true).open(path)?))
+        Ok(shared(File::options().read(true).write(true).open(path)?))
     }
 
     fn open_direct(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(shardlog_shards::direct::open(path)?))
+        Ok(shared(shardlog_shards::direct::open(path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
@@ -111,9 +115,9 @@ impl Disk for LocalDisk {
         match create() {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 fs::remove_file(path)?;
-                Ok(Arc::new(create()?))
+                Ok(shared(create()?))
             }
-            created => Ok(Arc::new(created?)),
+            created => Ok(shared(created?)),
         }
     }
 
