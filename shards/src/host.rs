@@ -86,8 +86,17 @@ pub fn survive_file_size_limit() {
 /// The amount of dirty page cache at which the kernel starts writing back by itself. From about
 /// one and a half times this, it puts writers to sleep.
 pub fn dirty_background_bytes() -> Option<u64> {
+    bytes_in_vmstat("nr_dirty_background_threshold")
+}
+
+/// The page cache of all programs that is still to be handed to a disk. Takes the longer, the more CPUs there are.
+pub fn dirty_bytes() -> Option<u64> {
+    bytes_in_vmstat("nr_dirty")
+}
+
+fn bytes_in_vmstat(name: &str) -> Option<u64> {
     let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    let pages = counters.lines().find_map(|line| line.strip_prefix("nr_dirty_background_threshold "))?;
+    let pages = counters.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?;
     Some(pages.parse::<u64>().ok()? * page_bytes() as u64)
 }
 

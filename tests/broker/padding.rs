@@ -3,9 +3,10 @@
 use std::fs;
 
 use shardlog_harness::{Batch, Broker, Topic, run, shardlog, wait_until};
-use shardlog_shards::fs::has_large_folios;
+use shardlog_shards::fs::{has_large_folios, sync_file_system};
 
 const BUFFERED: (&str, &str) = ("log.io.mode", "buffered");
+const NO_CHECKPOINT: (&str, &str) = ("log.flush.offset.checkpoint.interval.ms", "3600000");
 
 fn padding_bytes(broker: &Broker) -> usize {
     padding_of(broker, 0)
@@ -28,6 +29,12 @@ fn make_busy(broker: &Broker, topic: &Topic, pads: bool, sent: &mut Vec<String>)
     });
 }
 
+/// More than 128 MiB. No machine's shard needs more to count as busy.
+fn write_much(broker: &Broker, topic: &Topic) {
+    let (mut connection, megabyte) = (broker.connect(), Batch::of(["x".repeat(1_000_000)]));
+    (0..135).for_each(|_| _ = connection.append(topic, 0, &megabyte));
+}
+
 #[test]
 fn a_busy_log_is_padded_where_that_pays_and_a_quiet_one_is_not() {
     let broker = Broker::start_with(&[BUFFERED, ("log.flush.offset.checkpoint.interval.ms", "200")]);
@@ -44,10 +51,9 @@ fn a_busy_log_is_padded_where_that_pays_and_a_quiet_one_is_not() {
 
 #[test]
 fn a_slow_log_is_padded_after_a_large_write_if_its_shard_is_busy() {
-    let hour = ("log.flush.offset.checkpoint.interval.ms", "3600000");
-    let broker = Broker::start_with(&[BUFFERED, ("shard.count", "1"), hour]);
+    let broker = Broker::start_with(&[BUFFERED, ("shard.count", "1"), NO_CHECKPOINT]);
     let mut connection = broker.connect();
-    let (slow, busy) = (connection.create_topic("events", 3, &[]), connection.create_topic("busy", 1, &[]));
+    let (slow, busy) = (connection.create_topic("events", 21, &[]), connection.create_topic("busy", 1, &[]));
     let is_padded_after = |partition, bytes| {
         let values = ["x".repeat(bytes), "y".to_owned()];
         values.iter().for_each(|value| _ = broker.connect().append(&slow, partition, &Batch::of([value])));
@@ -56,11 +62,24 @@ fn a_slow_log_is_padded_after_a_large_write_if_its_shard_is_busy() {
     };
     assert!(!is_padded_after(0, 10_000));
 
-    // No machine's shard needs more to count as busy.
-    let megabyte = Batch::of(["x".repeat(1_000_000)]);
-    (0..135).for_each(|_| _ = connection.append(&busy, 0, &megabyte));
-    assert!(!is_padded_after(1, 5000));
-    assert_eq!(is_padded_after(2, 10_000), has_large_folios(&broker.data_dir()));
+    // A sync by another program can make the shard count as quiet again, so each try has new logs.
+    let (pads, mut unused) = (has_large_folios(&broker.data_dir()), 1..);
+    wait_until("padding, or none", || {
+        write_much(&broker, &busy);
+        assert!(!is_padded_after(unused.next().unwrap(), 5000));
+        is_padded_after(unused.next().unwrap(), 10_000) == pads
+    });
+}
+
+#[test]
+fn a_shard_learns_that_another_program_has_synced_its_logs() {
+    let broker = Broker::start_with(&[BUFFERED, ("shard.count", "1"), NO_CHECKPOINT]);
+    write_much(&broker, &broker.connect().create_topic("busy", 1, &[]));
+    let directory = fs::File::open(broker.data_dir()).unwrap();
+    wait_until("the count of dirty bytes to fall", || {
+        sync_file_system(&directory).unwrap();
+        broker.metrics().sum("shardlog_shard_dirty_bytes", &[]) < f64::from(128 << 20)
+    });
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use shardlog_cluster::PartitionId;
 use shardlog_log::{Log, Mark, PADDING_STEP};
-use shardlog_shards::{Signal, fs, ring, task};
+use shardlog_shards::{Signal, fs, host, ring, task};
 
 use super::{Replica, Shard};
 
@@ -29,6 +29,10 @@ const RESERVATIONS_AT_ONCE: usize = 4;
 const LARGE_WRITE: u64 = PADDING_STEP / 8;
 /// A log that has filled no step for this long may be quiet.
 const QUIET_TIME: Duration = Duration::from_secs(5);
+
+/// How often a shard that writes much sets its count of dirty bytes against the machine's.
+const RECOUNT_TIME: Duration = Duration::from_millis(500);
+const LOGS_PER_TURN: usize = 256;
 
 /// One replica's part in this.
 pub(super) struct Backlog {
@@ -75,6 +79,13 @@ fn dirty_bytes(replica: &Replica) -> u64 {
     replica.log.written().bytes - replica.backlog.handed_over
 }
 
+/// How much to hand over next, of the last `dirty` bytes of a file's `size`. The step that appends are still filling
+/// waits for a later turn, or the disk would be given it twice.
+fn next_chunk(size: u64, dirty: u64) -> u64 {
+    let unfinished = size % PADDING_STEP;
+    if dirty > unfinished { (dirty - unfinished).min(CHUNK_BYTES) } else { dirty }
+}
+
 /// Only once a checkpoint has synced it: XFS writes all that is dirty before it cuts a file, and appends would wait.
 fn has_gone_quiet(replica: &Replica) -> bool {
     let (log, backlog) = (&replica.log, &replica.backlog);
@@ -108,8 +119,12 @@ impl Shard {
     /// Only a shard that writes much gains enough. The kernel counts all of a folio as dirty, so there must be room
     /// for one of each log.
     fn pads_slow_logs(&self) -> bool {
-        let (state, room) = (&self.write_behind, self.resources.write_behind_bytes);
-        state.dirty_bytes.get() >= room / 8 && state.queue.borrow().len() as u64 * PADDING_STEP <= room
+        let dirty_logs = self.write_behind.queue.borrow().len() as u64;
+        self.writes_much() && dirty_logs * PADDING_STEP <= self.resources.write_behind_bytes
+    }
+
+    fn writes_much(&self) -> bool {
+        self.write_behind.dirty_bytes.get() >= self.resources.write_behind_bytes / 8
     }
 
     fn pad(&self, replica: &mut Replica) {
@@ -136,8 +151,7 @@ impl Shard {
 
     /// For a replica that arrives.
     pub(super) fn adopt_backlog(&self, replica: &mut Replica) {
-        replica.backlog.queued = dirty_bytes(replica) > 0;
-        self.write_behind.queue.borrow_mut().extend(replica.backlog.queued.then_some(replica.id));
+        self.queue_again(replica);
         self.set_dirty(self.write_behind.dirty_bytes.get() + dirty_bytes(replica));
     }
 
@@ -167,11 +181,46 @@ impl Shard {
             while state.dirty_bytes.get() > self.resources.write_behind_bytes {
                 let Some(id) = state.queue.borrow_mut().pop_front() else { break };
                 self.hand_over_chunk(id).await;
+                _ = self.with_replica(id, |replica| self.queue_again(replica));
+            }
+        }
+    }
+
+    /// For a log that is not in the queue.
+    fn queue_again(&self, replica: &mut Replica) {
+        replica.backlog.queued = dirty_bytes(replica) > 0;
+        self.write_behind.queue.borrow_mut().extend(replica.backlog.queued.then_some(replica.id));
+    }
+
+    /// The kernel writes old data by itself, and anyone may sync. A log's own pages do not show that once it has been
+    /// written again within the same folio, so with many logs write-behind would start long before it is needed.
+    pub(super) async fn keep_recounting_dirty(self: Rc<Self>) {
+        let count = &self.write_behind.dirty_bytes;
+        loop {
+            task::sleep(RECOUNT_TIME).await;
+            let counted = count.get();
+            if self.writes_much()
+                && let Some(most) = self.resources.file_pool.run(host::dirty_bytes).await
+            {
+                self.forget_oldest_dirty(counted.min(count.get()).saturating_sub(most)).await;
+            }
+        }
+    }
+
+    async fn forget_oldest_dirty(&self, mut bytes: u64) {
+        while bytes > 0 {
+            for _ in 0..LOGS_PER_TURN {
+                let Some(id) = self.write_behind.queue.borrow_mut().pop_front_if(|_| bytes > 0) else {
+                    return;
+                };
                 _ = self.with_replica(id, |replica| {
-                    replica.backlog.queued = replica.backlog.handed_over < replica.log.written().bytes;
-                    state.queue.borrow_mut().extend(replica.backlog.queued.then_some(id));
+                    let part = dirty_bytes(replica).min(bytes);
+                    self.forget_dirty(replica, replica.backlog.handed_over + part);
+                    self.queue_again(replica);
+                    bytes -= part;
                 });
             }
+            task::next_turn().await;
         }
     }
 
@@ -188,7 +237,7 @@ impl Shard {
         match self.with_replica(id, plan) {
             Err(_) | Ok((_, 0, ..)) => {}
             Ok((from, dirty, size, Some(file))) if dirty <= size => {
-                let len = dirty.min(CHUNK_BYTES);
+                let len = next_chunk(size, dirty);
                 // The kernel writes the oldest data by itself too. What is newer may then wait, and grow.
                 let mut done = len - fs::dirty_bytes(&file, size - dirty, len as usize) as u64;
                 if done == 0 {
@@ -254,5 +303,20 @@ impl Shard {
                 shard.write_behind.reserving.update(|count| count - 1);
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_step_that_is_being_filled_goes_to_the_disk_last() {
+        const STEP: u64 = PADDING_STEP;
+        assert_eq!(next_chunk(3 * STEP + 100, STEP + 500), STEP + 400);
+        assert_eq!(next_chunk(3 * STEP + 100, 100), 100);
+        assert_eq!(next_chunk(3 * STEP + 100, 40), 40);
+        assert_eq!(next_chunk(3 * STEP, STEP), STEP);
+        assert_eq!(next_chunk(1 << 30, 1 << 29), CHUNK_BYTES);
     }
 }
