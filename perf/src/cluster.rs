@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::MmapMut;
 use shardlog_bench::{NewTopic, Topic};
 use shardlog_harness::Etcd;
 use shardlog_wire::messages::describe_quorum_request::{PartitionData, TopicData};
@@ -125,9 +124,9 @@ impl Cluster {
         self.servers[0].settle_for_latency(setup)
     }
 
-    /// As [`Server::settle`]. The memory stays at hand until the result is dropped.
-    pub fn settle(&self, setup: &Setup) -> Result<MmapMut> {
+    /// As [`Server::settle`].
+    pub fn settle(&self, setup: &Setup) -> Result<()> {
         self.servers.iter().try_for_each(|server| server.rest(setup))?;
-        host::ready_for_long_writes(setup)
+        host::ready_for_writes(setup)
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -20,6 +21,7 @@ use crate::Setup;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 const TOUCHED_BYTES: u64 = 1500 << 20;
+const NO_MEMORY: &str = "cannot take memory for the page cache";
 /// The column of `/proc/stat` with the time that a hypervisor took.
 const STOLEN: usize = 8;
 /// That, idle time and waits for I/O. The kernel measures those, whereas it only samples busy time.
@@ -216,46 +218,37 @@ fn free_page_reports(interrupts: &str) -> u64 {
     lines.flat_map(|line| line.split_whitespace().skip(1).map_while(|count| count.parse::<u64>().ok())).sum()
 }
 
+/// Takes memory and frees it, for the page cache. A virtual machine may have handed its free memory back to its host,
+/// and getting it again would then cost a broker more than its writes do. Linux hands over only whole blocks of 2 MiB,
+/// so a page of each is kept until the next call.
 pub fn ready_for_writes(setup: &Setup) -> Result<()> {
-    touch_memory(setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES))
-}
-
-/// For a round that writes little and times its tail. Freeing as much memory as
-/// [`ready_for_writes`] does would have the machine freeze in the middle of it.
-pub fn ready_for_latency(setup: &Setup) -> Result<()> {
-    setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(40.0)))?;
-    touch_memory(TOUCHED_BYTES / 12)
-}
-
-/// Takes memory and frees it. A virtual machine may have handed its free memory back to its host,
-/// and getting it again would then cost a broker more than its writes do.
-fn touch_memory(bytes: u64) -> Result<()> {
-    MmapOptions::new()
-        .len(bytes as usize)
-        .populate()
-        .map_anon()
-        .context("cannot take memory for the page cache")?;
-    Ok(())
-}
-
-/// As [`ready_for_writes`], for a round that may last longer than the 2 seconds after which Linux hands freed memory to a
-/// host. It hands over only whole blocks of 2 MiB, so a page of each is kept for as long as the result is.
-pub fn ready_for_long_writes(setup: &Setup) -> Result<MmapMut> {
     const BLOCK: usize = 2 << 20;
+    static KEPT: Mutex<Option<MmapMut>> = Mutex::new(None);
+
+    let mut last = KEPT.lock().expect("nothing panics under this lock");
+    *last = None;
     let page = sysconf(SysconfVar::PAGE_SIZE)?.context("memory has no pages")? as usize;
     let blocks = (setup.count(TOUCHED_BYTES).min(TOUCHED_BYTES) as usize).div_ceil(BLOCK);
-    let map = |bytes| {
-        let memory = MmapMut::map_anon(bytes).context("cannot take memory for the page cache")?;
-        // Fails where there are no huge pages anyway.
-        _ = memory.advise(Advice::NoHugePage);
-        anyhow::Ok(memory)
-    };
-    let (mut freed, mut kept) = (map(blocks * (BLOCK - page))?, map(blocks * page)?);
+    let (mut freed, mut kept) = (small_pages(blocks * (BLOCK - page))?, small_pages(blocks * page)?);
     for (most, one) in freed.chunks_mut(BLOCK - page).zip(kept.chunks_mut(page)) {
         most.iter_mut().step_by(page).chain(&mut one[..1]).for_each(|byte| *byte = 1);
     }
     std::hint::black_box(freed);
-    Ok(kept)
+    *last = Some(kept);
+    Ok(())
+}
+
+/// For a round that writes little and times its tail. The machine freezes while it hands memory to its host.
+pub fn ready_for_latency(setup: &Setup) -> Result<()> {
+    setup.placement.wait_until_calm(Duration::from_secs_f64(setup.seconds(40.0)))?;
+    MmapOptions::new().len(TOUCHED_BYTES as usize / 12).populate().map_anon().context(NO_MEMORY).map(drop)
+}
+
+fn small_pages(bytes: usize) -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes).context(NO_MEMORY)?;
+    // Fails where there are no huge pages anyway.
+    _ = memory.advise(Advice::NoHugePage);
+    Ok(memory)
 }
 
 #[cfg(test)]

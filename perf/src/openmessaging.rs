@@ -42,7 +42,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let mut rates = Vec::new();
     for _ in 0..setup.rounds(3) {
         for (column, cluster) in clusters.iter().enumerate() {
-            let _memory = cluster.settle(setup)?;
+            cluster.settle(setup)?;
             // The other cluster is not frozen: its timers and its compiler run on.
             let others = || -> Result<f64> {
                 let others = clusters.iter().enumerate().filter(|(other, _)| *other != column);
@@ -61,7 +61,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
             // It may write as much as a round at the peak.
-            let _memory = cluster.settle(setup)?;
+            cluster.settle(setup)?;
             let ((sample, unsent), stolen) =
                 host::stolen_during(|| sample(setup, cluster, &format!("{peak} --rate {rate}")))?;
             if unsent > 0 {

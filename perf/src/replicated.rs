@@ -35,7 +35,7 @@ pub fn measure(setup: &Setup) -> Result<Table> {
     let mut last_columns_rates = Vec::new();
     for _ in 0..setup.rounds(5) {
         for (column, cluster) in clusters.iter().enumerate() {
-            let _memory = cluster.settle(setup)?;
+            cluster.settle(setup)?;
             let before = cluster.cpu_seconds()?;
             let flow = produce(setup, cluster, TOPIC, SHAPE, RECORDS)?.flow;
             let cost = (cluster.cpu_seconds()? - before) / flow.bytes as f64 * 1e9;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shardlog_bench::{Flow, Pacing};
 
-use crate::floor::{BARE_BYTES, Floor, Job, READ_BYTES, Shape};
+use crate::floor::{BARE_BYTES, Floor, Job, Shape};
 use crate::load::{Round, rate_flags};
 use crate::sample::{Figures, Sample};
 use crate::server::Server;
@@ -192,20 +192,20 @@ impl Workload {
         self.run(setup, server, self.name)
     }
 
-    /// Whether a round passes over its partitions only a few times. Each then gets a record beforehand, or the round
-    /// would time opening them, and reading the pages that left memory during the others' turns.
+    /// Whether a round passes over its partitions only a few times. Each then gets a record just before it, or the
+    /// round would time opening them, and reading the pages that left memory while they were idle.
     fn is_wide(&self) -> bool {
         self.partitions > 1000
     }
 
     /// A round that counts.
     pub fn sample(&self, setup: &Setup, server: &Server) -> Result<Sample> {
-        if self.is_wide() {
-            server.write_to_each(setup, self.name, self.partitions)?;
-        }
         match self.rate {
             Some(_) => server.settle_for_latency(setup)?,
             None => server.settle(setup)?,
+        }
+        if self.is_wide() {
+            server.write_to_each(setup, self.name, self.partitions)?;
         }
         let (round, machine) = host::machine_cpu(&server.data_dir, || self.run(setup, server, self.name))?;
         Ok(Sample::of(&round, machine))
@@ -228,6 +228,11 @@ impl Workload {
 
     pub fn sample_floor(&self, setup: &Setup, floor: &mut Floor, flow: &Flow) -> Result<Sample> {
         let dir = floor.dir.path().to_owned();
+        host::write_back(&dir)?;
+        match self.rate {
+            Some(_) => host::ready_for_latency(setup)?,
+            None => host::ready_for_writes(setup)?,
+        }
         if self.is_wide() {
             let (request_bytes, requests) = (BARE_BYTES + 100, self.partitions as u64);
             floor.run(Shape {
@@ -236,11 +241,6 @@ impl Workload {
                 duration: Duration::MAX,
                 ..self.shape(setup, flow)
             })?;
-        }
-        host::write_back(&dir)?;
-        match self.rate {
-            Some(_) => host::ready_for_latency(setup)?,
-            None => host::ready_for_writes(setup)?,
         }
         let (outcome, others) =
             host::machine_cpu(&dir, || floor.run(self.shape(setup, flow))).context("the floor failed")?;
@@ -270,7 +270,7 @@ impl Workload {
             rate: self.rate.map(|rate| (rate.into(), setup.placement.pacing())),
             duration: Duration::from_secs_f64(setup.seconds(self.seconds)),
             requests: self.records.map_or(u64::MAX, requests),
-            read_bytes: READ_BYTES,
+            read_bytes: usize::MAX,
         }
     }
 }

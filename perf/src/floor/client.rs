@@ -10,7 +10,9 @@ use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::prctl::set_timerslack;
 use shardlog_bench::Pacing;
 
-use super::{READ_BYTES, Shape, watch};
+use super::{Shape, watch};
+
+const DRAIN_BYTES: usize = 256 << 10;
 
 /// Returns how many requests were answered and, at a fixed rate, their latencies.
 pub fn load(shape: &Shape, mut sockets: Vec<TcpStream>) -> Result<(u64, Vec<Duration>)> {
@@ -21,14 +23,15 @@ pub fn load(shape: &Shape, mut sockets: Vec<TcpStream>) -> Result<(u64, Vec<Dura
 
 /// Reads until the other end closes.
 pub fn drain(mut socket: TcpStream) {
-    let mut buffer = vec![0; READ_BYTES];
+    let mut buffer = vec![0; DRAIN_BYTES];
     while socket.read(&mut buffer).is_ok_and(|count| count > 0) {}
 }
 
 fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
     let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
     let requests = vec![b'x'; shape.request_bytes * shape.in_flight];
-    let mut buffer = vec![0; shape.read_bytes];
+    // It holds whole replies, as any client must. How it reads sizes its TCP window, and that decides whose core transmits.
+    let mut buffers = vec![vec![0; shape.reply_bytes * shape.in_flight]; sockets.len()];
     let send = |socket: &mut TcpStream, room: usize, sent: &mut u64| {
         let left = if began.elapsed() < shape.duration { shape.requests - *sent } else { 0 };
         let count = left.min(room as u64);
@@ -40,7 +43,8 @@ fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
     while answered < sent {
         let ready = epoll.wait(&mut events, EpollTimeout::NONE)?;
         for index in events[..ready].iter().map(|event| event.data() as usize) {
-            let count = sockets[index].read(&mut buffer)?;
+            let room = &mut buffers[index][partials[index]..];
+            let count = (&sockets[index]).take(shape.read_bytes as u64).read(room)?;
             ensure!(count > 0, "the floor's server has ended");
             let received = partials[index] + count;
             partials[index] = received % shape.reply_bytes;

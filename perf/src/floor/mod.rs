@@ -23,8 +23,6 @@ use crate::host::{self, join};
 
 /// About the size of a request or a reply that carries no records.
 pub const BARE_BYTES: usize = 56;
-/// What a client usually reads at once.
-pub const READ_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Job {
@@ -162,7 +160,7 @@ mod tests {
             rate: None,
             duration: Duration::MAX,
             requests: 40,
-            read_bytes: READ_BYTES,
+            read_bytes: usize::MAX,
         };
         for shape in [
             small,
