@@ -1,5 +1,6 @@
 //! A floor's stand-in for the load generator.
 
+use std::hint::black_box;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::thread;
@@ -9,8 +10,9 @@ use anyhow::{Result, ensure};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::prctl::set_timerslack;
 use shardlog_bench::Pacing;
+use shardlog_wire::batch::checksum;
 
-use super::{Shape, watch};
+use super::{Job, Shape, watch};
 
 const DRAIN_BYTES: usize = 256 << 10;
 
@@ -28,10 +30,12 @@ pub fn drain(mut socket: TcpStream) {
 }
 
 fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
-    let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
     let requests = vec![b'x'; shape.request_bytes * shape.in_flight];
-    // It holds whole replies, as any client must. How it reads sizes its TCP window, and that decides whose core transmits.
-    let mut buffers = vec![vec![0; shape.reply_bytes * shape.in_flight]; sockets.len()];
+    // It holds whole replies and checks fetched ones, as the load does. A reader's pace decides whose core transmits, and
+    // that is nearly half of a fetch's cost.
+    let mut buffers = vec![vec![1; shape.reply_bytes * shape.in_flight]; sockets.len()];
+    let checks = matches!(shape.job, Job::Send { cold: false });
+    let (epoll, mut events, began) = (watch(sockets)?, [EpollEvent::empty(); 128], Instant::now());
     let send = |socket: &mut TcpStream, room: usize, sent: &mut u64| {
         let left = if began.elapsed() < shape.duration { shape.requests - *sent } else { 0 };
         let count = left.min(room as u64);
@@ -47,6 +51,9 @@ fn closed_loop(shape: &Shape, sockets: &mut [TcpStream]) -> Result<u64> {
             let count = (&sockets[index]).take(shape.read_bytes as u64).read(room)?;
             ensure!(count > 0, "the floor's server has ended");
             let received = partials[index] + count;
+            if checks && received >= shape.reply_bytes {
+                black_box(checksum(&buffers[index][..received]));
+            }
             partials[index] = received % shape.reply_bytes;
             answered += (received / shape.reply_bytes) as u64;
             send(&mut sockets[index], received / shape.reply_bytes, &mut sent)?;
