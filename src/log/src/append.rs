@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardlog_shards::fs::STAYS_CACHED;
+use shardlog_shards::prefetch;
 use shardlog_wire::batch::{Accepted, BatchHeader};
 use shardlog_wire::{ErrorCode, LeaderEpoch, Offset, TimestampType};
 use smallvec::SmallVec;
@@ -43,6 +44,21 @@ impl Appended {
 }
 
 impl Log {
+    /// Has the CPU fetch what [`append`](Self::append) will need.
+    #[inline]
+    pub fn prefetch_for_append(&self) {
+        prefetch(self.active());
+        prefetch(self.pending.as_ptr_range().end);
+    }
+
+    /// The same for [`write`](Self::write). It waits for what the other fetches.
+    #[inline]
+    pub fn prefetch_for_write(&self) {
+        let active = self.active();
+        prefetch(&*active.files);
+        active.recent.prefetch_ends();
+    }
+
     /// Gives a batch its offsets and queues it, unless it repeats an earlier one: then that one's
     /// place is returned. Either way it is safe only once the written end has reached its `end`.
     #[inline(always)]

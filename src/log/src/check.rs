@@ -60,7 +60,7 @@ impl Check {
         let scanner = match &mut self.scanner {
             Some(scanner) => scanner,
             unopened => {
-                let position = self.start.position(self.from, Wait::Yes)?;
+                let position = self.start.vicinity(self.from, Wait::Yes)?.from;
                 unopened.insert(Scanner::open(&self.files, position..self.summary.size)?)
             }
         };

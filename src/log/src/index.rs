@@ -8,6 +8,7 @@ use std::io::IoSlice;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use shardlog_shards::prefetch;
 use shardlog_wire::Offset;
 
 use crate::cache::Slot;
@@ -40,9 +41,27 @@ fn leading<const N: usize, T>(
     (count, entries[..count].last().map(decode))
 }
 
-/// The position of the last indexed batch that ends at or before `relative`.
-fn position_in(entries: &[u8], relative: u32) -> Option<u64> {
-    Some(leading(entries, offset_entry, |(last, _)| last <= relative).1?.1)
+/// Where the batch that holds an offset is to be looked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vicinity {
+    /// A batch at or before it.
+    pub from: u64,
+    /// One at or after it, if it is not the first: its last offset, less the segment's base, and its position.
+    pub to: Option<(u32, u64)>,
+}
+
+impl Vicinity {
+    pub fn at(position: u64) -> Self {
+        Self { from: position, to: None }
+    }
+}
+
+/// From the last indexed batch that ends at or before `relative`.
+fn vicinity_in(entries: &[u8], relative: u32) -> Option<Vicinity> {
+    let (count, entry) = leading(entries, offset_entry, |(last, _)| last <= relative);
+    let (last, from) = entry?;
+    let next = entries[count * OFFSET_ENTRY..].first_chunk().filter(|_| last < relative);
+    Some(Vicinity { from, to: next.map(offset_entry) })
 }
 
 /// A relative offset up to which every record is older than `timestamp`.
@@ -85,12 +104,18 @@ impl Entries {
         self.times.extend_from_slice(&relative.to_be_bytes());
     }
 
+    #[inline]
+    pub fn prefetch_ends(&self) {
+        prefetch(self.offsets.as_ptr_range().end);
+        prefetch(self.times.as_ptr_range().end);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.offsets.is_empty() && self.times.is_empty()
     }
 
-    pub fn position(&self, relative: u32) -> Option<u64> {
-        position_in(&self.offsets, relative)
+    pub fn vicinity(&self, relative: u32) -> Option<Vicinity> {
+        vicinity_in(&self.offsets, relative)
     }
 
     pub fn older(&self, timestamp: i64) -> Option<u32> {
@@ -186,9 +211,9 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
-    /// The position to scan from, if that can be told without the files.
-    pub fn position(&self, relative: u32) -> Option<u64> {
-        self.last_offset_entry.map_or(Some(0), |entry| position_in(&entry, relative))
+    /// `None` if it cannot be told without the files.
+    pub fn vicinity(&self, relative: u32) -> Option<Vicinity> {
+        self.last_offset_entry.map_or(Some(Vicinity::at(0)), |entry| vicinity_in(&entry, relative))
     }
 }
 
@@ -209,15 +234,14 @@ pub(crate) struct StoredIndex {
 }
 
 impl StoredIndex {
-    /// A position at or before the batch that holds `offset`.
-    pub fn position(&self, offset: Offset, wait: Wait) -> Result<u64, Error> {
+    pub fn vicinity(&self, offset: Offset, wait: Wait) -> Result<Vicinity, Error> {
         let loaded = match (self.slot.get(), wait) {
             (Some(loaded), Wait::Yes) => loaded,
             (Some(loaded), Wait::No) if loaded.offsets.is_resident() => loaded,
             (_, Wait::No) => return Err(Error::WouldBlock),
             (None, Wait::Yes) => self.load()?,
         };
-        Ok(position_in(loaded.offsets.bytes(), self.files.relative(offset)).unwrap_or(0))
+        Ok(vicinity_in(loaded.offsets.bytes(), self.files.relative(offset)).unwrap_or(Vicinity::at(0)))
     }
 
     /// An offset before which every record is older than `timestamp`. Blocks.

@@ -29,6 +29,7 @@ mod relocate;
 mod replicate;
 mod retention;
 mod scan;
+mod seen;
 mod segment;
 mod storage;
 mod sync;

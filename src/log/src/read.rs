@@ -4,6 +4,7 @@
 //! it needs is in memory; otherwise another thread runs the same plan with [`Wait::Yes`].
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use shardlog_wire::batch::{BatchHeader, HEADER_BYTES, batches};
 use shardlog_wire::{Offset, ProducerId};
@@ -11,7 +12,7 @@ use shardlog_wire::{Offset, ProducerId};
 use crate::direct::Source;
 use crate::directory::LOG;
 use crate::error::Context;
-use crate::index::StoredIndex;
+use crate::index::{StoredIndex, Vicinity};
 use crate::segment::{Segment, SegmentFiles};
 use crate::transactions::Aborts;
 use crate::{DiskFile, Error, InMemory, Log, Mark, ReadAhead};
@@ -63,23 +64,25 @@ pub struct Found {
     pub aborted: Vec<(ProducerId, Offset)>,
 }
 
-/// The way to a position at or before the batch that holds an offset.
+/// The way to the vicinity of an offset.
 pub(crate) enum Start {
-    At(u64),
+    Known(Vicinity),
     Indexed(StoredIndex),
 }
 
 impl Start {
     #[inline]
     pub fn of(segment: &Segment, offset: Offset, interval_bytes: u64) -> Self {
-        segment.position(offset).map_or_else(|| Self::Indexed(segment.stored_index(interval_bytes)), Self::At)
+        segment
+            .vicinity(offset)
+            .map_or_else(|| Self::Indexed(segment.stored_index(interval_bytes)), Self::Known)
     }
 
     #[inline]
-    pub fn position(&self, offset: Offset, wait: Wait) -> Result<u64, Error> {
+    pub fn vicinity(&self, offset: Offset, wait: Wait) -> Result<Vicinity, Error> {
         match self {
-            Self::At(position) => Ok(*position),
-            Self::Indexed(index) => index.position(offset, wait),
+            Self::Known(vicinity) => Ok(*vicinity),
+            Self::Indexed(index) => index.vicinity(offset, wait),
         }
     }
 }
@@ -155,19 +158,8 @@ impl Read {
             false => (Origin::Buffered(self.files.file(wait)?), limits.max_bytes),
         };
         let mut window = Window { read: self, origin, wait, position: 0, bytes: Vec::new(), reads: 0 };
-        let mut position = self.start.position(self.offset, wait)?;
-        // Near the tail, one read finds the first batch and is the answer too.
-        let left = self.end_position.saturating_sub(position);
-        let is_near = left < limits.copy_below.min(limits.max_bytes) as u64 + WINDOW_BYTES;
-        let mut ahead = if is_near { left } else { WINDOW_BYTES };
-        let (first_batch_bytes, first_batch_count) = loop {
-            let header = window.header_at(position, ahead)?;
-            if header.last_offset() >= self.offset {
-                break (header.size(), header.record_count.max(0) as u64);
-            }
-            position += header.size() as u64;
-            ahead = if header.size() as u64 > WINDOW_BYTES { 0 } else { WINDOW_BYTES };
-        };
+        let (position, first) = window.seek(self.start.vicinity(self.offset, wait)?, limits)?;
+        let (first_batch_bytes, first_batch_count) = (first.size(), first.record_count.max(0) as u64);
         let left = self.end_position - position;
         let len = match max_bytes.min(left as usize) {
             len if len >= first_batch_bytes => len,
@@ -210,6 +202,34 @@ struct Window<'a> {
 }
 
 impl Window<'_> {
+    /// The position and header of the batch that holds the read's offset, or of the next one after a gap.
+    fn seek(&mut self, Vicinity { from, to }: Vicinity, limits: Limits) -> Result<(u64, BatchHeader), Error> {
+        let Read { offset, end_position, .. } = *self.read;
+        // Near the tail, one read finds the first batch and is the answer too.
+        let left = end_position.saturating_sub(from);
+        let is_near = left < limits.copy_below.min(limits.max_bytes) as u64 + WINDOW_BYTES;
+        // Where batches are large, each has an index entry. A fault there is not this read's, unless the walk meets it.
+        if let Some((last, to)) = to
+            && !is_near
+            && (from + 2 * WINDOW_BYTES..end_position).contains(&to)
+            && let Ok(header) = self.header_at(to, 0)
+            // No CRC covers a header's offset.
+            && header.last_offset() == self.read.files.base + last.into()
+            && header.base_offset <= offset
+        {
+            return Ok((to, header));
+        }
+        let (mut position, mut ahead) = (from, if is_near { left } else { WINDOW_BYTES });
+        loop {
+            let header = self.header_at(position, ahead)?;
+            if header.last_offset() >= offset {
+                return Ok((position, header));
+            }
+            position += header.size() as u64;
+            ahead = if header.size() as u64 > WINDOW_BYTES { 0 } else { WINDOW_BYTES };
+        }
+    }
+
     /// Makes sure of `len` bytes at `position`, reading up to `ahead`. Returns where in `bytes` they start.
     fn cover(&mut self, position: u64, len: usize, ahead: u64) -> Result<usize, Error> {
         let left = self.read.end_position.saturating_sub(position);
@@ -266,8 +286,11 @@ impl Window<'_> {
                 return Ok(Records::Shared { bytes, len, ahead: source.ahead(position + len as u64, len) });
             }
         };
+        let (range, look) = (position..position + len as u64, || file.is_cached(position, len));
         match self.wait {
-            Wait::No if !file.is_cached(position, len) => return Err(Error::WouldBlock),
+            Wait::No if !self.read.files.seen.is_cached(range, Instant::now(), look) => {
+                return Err(Error::WouldBlock);
+            }
             Wait::No => {}
             Wait::Yes => {
                 file.load(position, len, self.read.in_steps).with("read", || self.read.files.path(LOG))?

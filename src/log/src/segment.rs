@@ -12,8 +12,9 @@ use crate::cache::Slot;
 use crate::direct::Extents;
 use crate::directory::{Directory, LOG};
 use crate::error::Context;
-use crate::index::{Entries, LoadedIndex, Stored, StoredIndex};
+use crate::index::{Entries, LoadedIndex, Stored, StoredIndex, Vicinity};
 use crate::scan::Scanner;
+use crate::seen::Seen;
 use crate::transactions::{TransactionSummary, Unstored};
 use crate::{DiskFile, Error, Mark, Wait};
 
@@ -25,6 +26,7 @@ pub(crate) struct SegmentFiles {
     retired: AtomicBool,
     open: Arc<Slot<Arc<dyn DiskFile>>>,
     pub extents: Extents,
+    pub seen: Seen,
 }
 
 impl SegmentFiles {
@@ -35,6 +37,7 @@ impl SegmentFiles {
             retired: AtomicBool::new(false),
             open: Arc::default(),
             extents: Extents::default(),
+            seen: Seen::default(),
         })
     }
 
@@ -295,17 +298,17 @@ impl Segment {
         self.known_entries().map_or_else(rebuild, Ok)
     }
 
-    /// A position at or before the batch that holds `offset`, if memory alone can tell.
+    /// `None` if memory alone cannot tell.
     #[inline]
-    pub fn position(&self, offset: Offset) -> Option<u64> {
+    pub fn vicinity(&self, offset: Offset) -> Option<Vicinity> {
         let relative = self.files.relative(offset);
         if relative == 0 {
-            return Some(0);
+            return Some(Vicinity::at(0));
         }
         if let Some(&(_, position)) = self.write_starts.iter().find(|(start, _)| *start == relative) {
-            return Some(position.into());
+            return Some(Vicinity::at(position.into()));
         }
-        self.recent.position(relative).or_else(|| self.summary.stored.position(relative))
+        self.recent.vicinity(relative).or_else(|| self.summary.stored.vicinity(relative))
     }
 
     pub fn stored_index(&self, interval_bytes: u64) -> StoredIndex {

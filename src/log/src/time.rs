@@ -37,7 +37,7 @@ impl Log {
                     segment.recent.older(timestamp).map(|relative| segment.summary.base + relative.into());
                 (
                     segment.stored_index(self.config.index_interval_bytes),
-                    older.and_then(|older| segment.position(older)),
+                    older.and_then(|older| segment.vicinity(older)).map(|vicinity| vicinity.from),
                 )
             })
             .collect();
@@ -62,7 +62,9 @@ impl TimeLookup {
         for (index, known) in &self.segments {
             let mut position = match known {
                 Some(position) => *position,
-                None => index.position(index.older(self.timestamp)?.max(self.log_start), crate::Wait::Yes)?,
+                None => {
+                    index.vicinity(index.older(self.timestamp)?.max(self.log_start), crate::Wait::Yes)?.from
+                }
             };
             let mut scanner = Scanner::open(&index.files, position..index.segment_bytes)?;
             while let Some(batch) = scanner.next_batch()? {

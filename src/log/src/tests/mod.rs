@@ -10,6 +10,7 @@ mod following;
 mod padding;
 mod recovering;
 mod replicas;
+mod seeking;
 mod transactions;
 
 use std::path::Path;
