@@ -1,12 +1,17 @@
-//! The padding at the end of a busy log's file.
+//! The padding and the reserved space at the end of a busy log's file.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::thread::sleep;
+use std::time::Duration;
 
-use shardlog_harness::{Batch, Broker, Topic, run, shardlog, wait_until};
+use shardlog_harness::{Batch, Broker, Topic, request, run, shardlog, wait_until};
 use shardlog_shards::fs::{has_large_folios, sync_file_system};
 
 const BUFFERED: (&str, &str) = ("log.io.mode", "buffered");
 const NO_CHECKPOINT: (&str, &str) = ("log.flush.offset.checkpoint.interval.ms", "3600000");
+/// A sync by another program can make a shard count as quiet again. Each try has new logs.
+const TRIES: i32 = 10;
 
 fn padding_bytes(broker: &Broker) -> usize {
     padding_of(broker, 0)
@@ -53,7 +58,8 @@ fn a_busy_log_is_padded_where_that_pays_and_a_quiet_one_is_not() {
 fn a_slow_log_is_padded_after_a_large_write_if_its_shard_is_busy() {
     let broker = Broker::start_with(&[BUFFERED, ("shard.count", "1"), NO_CHECKPOINT]);
     let mut connection = broker.connect();
-    let (slow, busy) = (connection.create_topic("events", 21, &[]), connection.create_topic("busy", 1, &[]));
+    let slow = connection.create_topic("events", 1 + 2 * TRIES, &[]);
+    let busy = connection.create_topic("busy", 1, &[]);
     let is_padded_after = |partition, bytes| {
         let values = ["x".repeat(bytes), "y".to_owned()];
         values.iter().for_each(|value| _ = broker.connect().append(&slow, partition, &Batch::of([value])));
@@ -62,13 +68,42 @@ fn a_slow_log_is_padded_after_a_large_write_if_its_shard_is_busy() {
     };
     assert!(!is_padded_after(0, 10_000));
 
-    // A sync by another program can make the shard count as quiet again, so each try has new logs.
-    let (pads, mut unused) = (has_large_folios(&broker.data_dir()), 1..);
-    wait_until("padding, or none", || {
+    let pads = has_large_folios(&broker.data_dir());
+    let is_as_expected = |number| {
         write_much(&broker, &busy);
-        assert!(!is_padded_after(unused.next().unwrap(), 5000));
-        is_padded_after(unused.next().unwrap(), 10_000) == pads
-    });
+        assert!(!is_padded_after(1 + 2 * number, 5000));
+        is_padded_after(2 + 2 * number, 10_000) == pads
+    };
+    assert!((0..TRIES).any(is_as_expected), "large folios: {pads}");
+}
+
+#[test]
+fn slow_logs_get_megabytes_reserved_if_they_are_padded_and_their_shard_is_busy() {
+    for padding in ["true", "false"] {
+        let broker =
+            Broker::start_with(&[BUFFERED, ("shard.count", "1"), ("log.io.padding", padding), NO_CHECKPOINT]);
+        let (busy, batch) =
+            (broker.connect().create_topic("busy", 1, &[]), Batch::of([vec![1; 20_000]]).encode());
+        // All in one request, so that they come due together.
+        let count_with_megabytes = |name: &str, logs| {
+            let mut connection = broker.connect();
+            let topic = connection.create_topic(name, logs, &[]);
+            for _ in 0..18 {
+                connection
+                    .call(&request::produce(&topic, (0..logs).map(|partition| (partition, batch.clone()))));
+                sleep(Duration::from_millis(10));
+            }
+            let files = (0..logs).flat_map(|partition| broker.partition_files(name, partition, "log"));
+            files.filter(|file| fs::metadata(file).unwrap().blocks() * 512 > 2 << 20).count()
+        };
+        assert_eq!(count_with_megabytes("alone", 1), 0);
+        let expected = if padding == "true" && has_large_folios(&broker.data_dir()) { 10 } else { 0 };
+        let is_as_expected = |number| {
+            write_much(&broker, &busy);
+            count_with_megabytes(&format!("beside-{number}"), 10) == expected
+        };
+        assert!((0..TRIES).any(is_as_expected), "not {expected} with log.io.padding={padding}");
+    }
 }
 
 #[test]

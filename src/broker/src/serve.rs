@@ -174,6 +174,7 @@ impl Node {
         let serve_clients = async {
             let image = controller.joined().await;
             tokio::spawn(plane.clone().keep_watching_disks());
+            tokio::spawn(plane.clone().keep_recounting_dirty());
             tokio::spawn(plane.clone().keep_balancing());
             tokio::spawn(plane.clone().keep_relocating());
             monitor.set_ready(plane.clone(), controller.clone());

@@ -137,9 +137,9 @@ impl Disks {
         self.all.iter().any(|disk| matches!(disk.condition(), Condition::Low | Condition::Full))
     }
 
-    /// Whether a log may take this much before it needs it, at no cost to the others.
-    pub fn can_spare(&self, log: &Directory, bytes: u64) -> bool {
-        self.spare_bytes(log) / 16 >= bytes
+    /// How much a log may take before it needs it, at no cost to the others.
+    pub fn loanable_bytes(&self, log: &Directory) -> u64 {
+        self.spare_bytes(log) / 16
     }
 
     pub fn takes_padding(&self, log: &Directory) -> bool {

@@ -4,6 +4,7 @@
 //! routes to it, so no request ever meets a partition that is still opening.
 
 mod balancer;
+mod dirty;
 mod disks;
 mod gauges;
 mod history;

@@ -85,6 +85,8 @@ pub(crate) struct Resources {
     pub write_behind_bytes: u64,
     /// How many shards have that much. They share the disk, so then all producers wait.
     pub congested_shards: AtomicUsize,
+    /// How many have an eighth of the first amount, and so count as writing much.
+    pub writing_shards: AtomicUsize,
     pub stopping: AtomicBool,
 
     pub relocations: Relocations,
@@ -160,6 +162,7 @@ impl Resources {
             group_memory: shardlog_coordinator::Budget::new(config.groups.coordinator_max_bytes),
             write_behind_bytes: (write_behind_bytes / shards as u64).max(4 << 20),
             congested_shards: AtomicUsize::new(0),
+            writing_shards: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
             relocations: Relocations::default(),
             lease: Lease::lapsed(),

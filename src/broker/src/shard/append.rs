@@ -34,6 +34,9 @@ const TURN_PLAIN_BYTES: usize = 8 << 20;
 const RELEASE_BYTES: usize = 256 << 10;
 /// The memory that an append takes besides its batch, roughly.
 const OVERHEAD_BYTES: usize = 256;
+/// Such batches push a partition's state out of the CPU's cache between two of its appends, and checking one takes long
+/// enough to get it back.
+const PREFETCH_FROM_BYTES: usize = 4 << 10;
 const MARKER_TIMEOUT_MS: u32 = 5000;
 
 /// Who sent a batch, which decides what it may be.
@@ -249,8 +252,15 @@ impl Shard {
             drop(replicas);
             return self.append_to_missing(append);
         };
+        let prefetches = bytes >= PREFETCH_FROM_BYTES;
+        if prefetches {
+            replica.prefetch_for_append();
+        }
         self.charge_request(replica, weight::APPEND);
         self.append_to(replica, append, now_ms);
+        if prefetches {
+            replica.log.prefetch_for_write();
+        }
         drop(replicas);
         self.note_unwritten(bytes);
     }

@@ -52,7 +52,6 @@ impl Shard {
         task::spawn(self.clone().keep_retention());
         task::spawn(self.clone().keep_expiring_producers());
         task::spawn(self.clone().keep_marking_damage());
-        task::spawn(self.clone().keep_recounting_dirty());
         if self.resources.config.log_padding {
             task::spawn(self.clone().keep_ending_padding());
         }

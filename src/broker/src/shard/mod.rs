@@ -10,6 +10,7 @@ mod append;
 mod cleaner;
 mod damage;
 mod follow;
+mod headroom;
 mod links;
 mod maintenance;
 mod moving;
@@ -58,6 +59,9 @@ use crate::plane::{Opened, Resources, Route, View};
 use crate::traffic::Ledger;
 use crate::transactions::{Couriers, Transactions};
 
+/// How many a loop over all of them looks at before the shard's other work gets a turn.
+const REPLICAS_PER_TURN: usize = 256;
+
 /// Behind an `Rc`, so that taking it touches no count that other shards share.
 pub(crate) type LocalView = Rc<Arc<View>>;
 
@@ -91,6 +95,7 @@ pub(crate) struct Shard {
     reports: reports::State,
     reads: read::State,
     write_behind: write_behind::State,
+    headroom: headroom::State,
     checkpoints: maintenance::State,
     damage: damage::State,
     moves: moving::State,
@@ -120,6 +125,7 @@ impl Shard {
             reports: reports::State::default(),
             reads: read::State::new(resources.ranges_per_shard),
             write_behind: write_behind::State::default(),
+            headroom: headroom::State::default(),
             checkpoints: maintenance::State::default(),
             damage: damage::State::default(),
             moves: moving::State::default(),
@@ -247,7 +253,7 @@ impl Shard {
     pub async fn survey<T>(&self, mut pick: impl FnMut(&mut Replica) -> Option<T>) -> Vec<T> {
         let ids: Vec<_> = self.replicas.borrow().keys().copied().collect();
         let mut picked = Vec::new();
-        for some in ids.chunks(256) {
+        for some in ids.chunks(REPLICAS_PER_TURN) {
             picked.extend(some.iter().filter_map(|&id| self.with_replica(id, &mut pick).ok().flatten()));
             task::next_turn().await;
         }

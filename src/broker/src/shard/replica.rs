@@ -7,7 +7,7 @@ use shardlog_cluster::partition::{Ends, History, Role};
 use shardlog_cluster::{Partition, PartitionId};
 use shardlog_coordinator::transactions::Admissions;
 use shardlog_log::Log;
-use shardlog_shards::Budget;
+use shardlog_shards::{Budget, prefetch};
 use shardlog_wire::fetch::Bounds;
 use shardlog_wire::{BrokerId, LeaderEpoch, Offset};
 
@@ -16,6 +16,7 @@ use super::Refusals;
 use super::acks::Waiters;
 use super::damage::Soundness;
 use super::follow::Following;
+use super::headroom::Headroom;
 use super::usage::Usage;
 use super::write::Writing;
 use super::write_behind::Backlog;
@@ -53,6 +54,7 @@ pub(crate) struct Replica {
     /// Its files are being copied for the last time. Appends are taken, and not written.
     pub(super) is_frozen: bool,
     pub(super) backlog: Backlog,
+    pub(super) headroom: Headroom,
     /// Held by whoever checkpoints, trims, truncates, moves or closes the log.
     pub(super) maintenance: Budget,
     /// Takes no more appends.
@@ -90,10 +92,17 @@ impl Replica {
             cutting: false,
             is_frozen: false,
             backlog: Backlog::new(written),
+            headroom: Headroom::new(written),
             maintenance: Budget::new(1),
             closing: false,
             no_compaction_until_ms: 0,
         }
+    }
+
+    #[inline]
+    pub(super) fn prefetch_for_append(&self) {
+        prefetch(self);
+        self.log.prefetch_for_append();
     }
 
     pub fn partition(&self) -> &Partition {

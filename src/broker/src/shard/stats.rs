@@ -73,7 +73,7 @@ impl Shard {
             partitions: self.replicas.borrow().len() as u64,
             offline_partitions: self.offline.borrow().len() as u64,
             connections: self.resources.connections_on[self.id().index()].load(Ordering::Relaxed) as u64,
-            dirty_bytes: self.write_behind.dirty_bytes.get(),
+            dirty_bytes: self.dirty_count(),
             cross_shard_messages: self.peers.posted(),
             queued_append_bytes: self.appends.in_flight_bytes.get() as u64,
             waiting_fetches: self.reads.waiting() as u64,

@@ -154,6 +154,7 @@ impl Shard {
             self.charge(replica, weight::write(after.bytes - before.bytes));
             replica.usage.written_bytes += after.bytes - before.bytes;
             self.note_dirty(replica, after.bytes - before.bytes);
+            self.keep_headroom(replica, after.bytes - before.bytes);
             self.wake_readers(replica, Awaited::Written, after.bytes - before.bytes);
         }
     }

@@ -1,78 +1,43 @@
-//! Keeps appends to the page cache cheap.
+//! Keeps appends to the page cache from waiting.
 //!
 //! The kernel puts a thread to sleep that dirties pages faster than the disk takes them, and that
 //! would stall a whole shard. So a shard hands its oldest dirty data to the disk well before then,
-//! and if that falls behind, producers wait instead. Reserving space ahead of a busy log spares
-//! each append the file system's accounting, and padding its file gets it larger folios.
+//! and if that falls behind, producers wait instead.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use shardlog_cluster::PartitionId;
-use shardlog_log::{Log, Mark, PADDING_STEP};
-use shardlog_shards::{Signal, fs, host, ring, task};
+use shardlog_log::{Mark, PADDING_STEP};
+use shardlog_shards::{Signal, fs, ring, task};
 
-use super::{Replica, Shard};
+use super::{REPLICAS_PER_TURN, Replica, Shard};
 
 const CHUNK_BYTES: u64 = 8 << 20;
-/// A log that fills a step faster than this gets one twice as large, and otherwise half.
-const STEP_TIME: Duration = Duration::from_secs(2);
-/// A log at the smallest step is only watched.
-const SMALLEST_STEP: u64 = 128 << 10;
-const LARGEST_STEP: u64 = 32 << 20;
-/// Each holds a file open.
-const RESERVATIONS_AT_ONCE: usize = 4;
-/// Padding pays for a write of this size however slow its log is, since the next few need no new folio.
-const LARGE_WRITE: u64 = PADDING_STEP / 8;
-/// A log that has filled no step for this long may be quiet.
-const QUIET_TIME: Duration = Duration::from_secs(5);
-
-/// How often a shard that writes much sets its count of dirty bytes against the machine's.
-const RECOUNT_TIME: Duration = Duration::from_millis(500);
-const LOGS_PER_TURN: usize = 256;
 
 /// One replica's part in this.
 pub(super) struct Backlog {
     /// Of the bytes written since the log was opened, how many have been handed to the disk.
     handed_over: u64,
     queued: bool,
-    /// At how many bytes written to reserve again.
-    next_reservation: u64,
-    step: u64,
-    stepped: Instant,
-    /// Of the bytes written, those up to the end of the last large write that asked for padding.
-    large_writes_end: u64,
 }
 
 impl Backlog {
     pub fn new(written: Mark) -> Self {
-        Self {
-            handed_over: written.bytes,
-            queued: false,
-            next_reservation: written.bytes + SMALLEST_STEP,
-            step: SMALLEST_STEP,
-            stepped: Instant::now(),
-            large_writes_end: 0,
-        }
-    }
-
-    /// The log has nothing reserved any more.
-    fn start_over(&mut self, written: Mark) {
-        *self = Self { handed_over: self.handed_over, queued: self.queued, ..Self::new(written) };
+        Self { handed_over: written.bytes, queued: false }
     }
 }
 
 #[derive(Default)]
 pub(super) struct State {
-    pub dirty_bytes: Cell<u64>,
+    dirty_bytes: Cell<u64>,
     /// The logs with dirty data, in turn.
     queue: RefCell<VecDeque<PartitionId>>,
     over_threshold: Signal,
+    writes_much: Cell<bool>,
     congested: Cell<bool>,
-    reserving: Cell<usize>,
 }
 
 fn dirty_bytes(replica: &Replica) -> u64 {
@@ -86,52 +51,35 @@ fn next_chunk(size: u64, dirty: u64) -> u64 {
     if dirty > unfinished { (dirty - unfinished).min(CHUNK_BYTES) } else { dirty }
 }
 
-/// Only once a checkpoint has synced it: XFS writes all that is dirty before it cuts a file, and appends would wait.
-fn has_gone_quiet(replica: &Replica) -> bool {
-    let (log, backlog) = (&replica.log, &replica.backlog);
-    log.pads()
-        && log.unsaved_bytes() < SMALLEST_STEP
-        && log.unsaved_bytes() + backlog.large_writes_end <= log.written().bytes
-        && backlog.stepped.elapsed() >= QUIET_TIME
+/// Sets one shard's `flag`. `shards` counts those that have it.
+#[inline]
+fn set_counted(flag: &Cell<bool>, is_set: bool, shards: &AtomicUsize) {
+    match (flag.replace(is_set), is_set) {
+        (false, true) => _ = shards.fetch_add(1, Ordering::Relaxed),
+        (true, false) => _ = shards.fetch_sub(1, Ordering::Relaxed),
+        _ => {}
+    }
 }
 
 impl Shard {
     #[inline]
-    pub(super) fn note_dirty(self: &Rc<Self>, replica: &mut Replica, bytes: u64) {
+    pub(super) fn note_dirty(&self, replica: &mut Replica, bytes: u64) {
         if self.resources.storage.is_direct() {
             replica.backlog.handed_over += bytes;
         } else {
-            if !std::mem::replace(&mut replica.backlog.queued, true) {
-                self.write_behind.queue.borrow_mut().push_back(replica.id);
-            }
+            self.queue_if_dirty(replica);
             self.set_dirty(self.write_behind.dirty_bytes.get() + bytes);
-            if bytes >= LARGE_WRITE && self.pads_slow_logs() {
-                replica.backlog.large_writes_end = replica.log.written().bytes;
-                self.pad(replica);
-            }
         }
         self.checkpoints.note_written(bytes);
-        if replica.log.written().bytes >= replica.backlog.next_reservation {
-            self.reserve(replica);
-        }
     }
 
-    /// Only a shard that writes much gains enough. The kernel counts all of a folio as dirty, so there must be room
-    /// for one of each log.
-    fn pads_slow_logs(&self) -> bool {
-        let dirty_logs = self.write_behind.queue.borrow().len() as u64;
-        self.writes_much() && dirty_logs * PADDING_STEP <= self.resources.write_behind_bytes
+    pub(super) fn writes_much(&self) -> bool {
+        self.write_behind.writes_much.get()
     }
 
-    fn writes_much(&self) -> bool {
-        self.write_behind.dirty_bytes.get() >= self.resources.write_behind_bytes / 8
-    }
-
-    fn pad(&self, replica: &mut Replica) {
-        let (disks, directory) = (&self.resources.disks, replica.log.directory());
-        if !replica.log.pads() && disks.takes_padding(directory) && disks.can_spare(directory, PADDING_STEP) {
-            replica.log.start_padding();
-        }
+    /// At most.
+    pub(super) fn dirty_logs(&self) -> u64 {
+        self.write_behind.queue.borrow().len() as u64
     }
 
     /// The disk has been given the log's first `bytes`, counted since it was opened.
@@ -167,11 +115,8 @@ impl Shard {
         if bytes > threshold {
             state.over_threshold.raise();
         }
-        match (state.congested.replace(bytes > 2 * threshold), state.congested.get()) {
-            (false, true) => _ = self.resources.congested_shards.fetch_add(1, Ordering::Relaxed),
-            (true, false) => _ = self.resources.congested_shards.fetch_sub(1, Ordering::Relaxed),
-            _ => {}
-        }
+        set_counted(&state.writes_much, bytes >= threshold / 8, &self.resources.writing_shards);
+        set_counted(&state.congested, bytes > 2 * threshold, &self.resources.congested_shards);
     }
 
     pub(super) async fn write_behind(self: Rc<Self>) {
@@ -186,30 +131,29 @@ impl Shard {
         }
     }
 
-    /// For a log that is not in the queue.
-    fn queue_again(&self, replica: &mut Replica) {
-        replica.backlog.queued = dirty_bytes(replica) > 0;
-        self.write_behind.queue.borrow_mut().extend(replica.backlog.queued.then_some(replica.id));
-    }
-
-    /// The kernel writes old data by itself, and anyone may sync. A log's own pages do not show that once it has been
-    /// written again within the same folio, so with many logs write-behind would start long before it is needed.
-    pub(super) async fn keep_recounting_dirty(self: Rc<Self>) {
-        let count = &self.write_behind.dirty_bytes;
-        loop {
-            task::sleep(RECOUNT_TIME).await;
-            let counted = count.get();
-            if self.writes_much()
-                && let Some(most) = self.resources.file_pool.run(host::dirty_bytes).await
-            {
-                self.forget_oldest_dirty(counted.min(count.get()).saturating_sub(most)).await;
-            }
+    #[inline]
+    fn queue_if_dirty(&self, replica: &mut Replica) {
+        if !replica.backlog.queued && dirty_bytes(replica) > 0 {
+            replica.backlog.queued = true;
+            self.write_behind.queue.borrow_mut().push_back(replica.id);
         }
     }
 
-    async fn forget_oldest_dirty(&self, mut bytes: u64) {
+    /// For a log that has been taken from the queue.
+    fn queue_again(&self, replica: &mut Replica) {
+        replica.backlog.queued = false;
+        self.queue_if_dirty(replica);
+    }
+
+    pub fn dirty_count(&self) -> u64 {
+        self.write_behind.dirty_bytes.get()
+    }
+
+    /// When the count was `counted`, no more than `most` was dirty. The oldest data is taken to have gone.
+    pub async fn correct_dirty_count(self: Rc<Self>, counted: u64, most: u64) {
+        let mut bytes = counted.min(self.dirty_count()).saturating_sub(most);
         while bytes > 0 {
-            for _ in 0..LOGS_PER_TURN {
+            for _ in 0..REPLICAS_PER_TURN {
                 let Some(id) = self.write_behind.queue.borrow_mut().pop_front_if(|_| bytes > 0) else {
                     return;
                 };
@@ -252,56 +196,6 @@ impl Shard {
             }
             // It reaches back into a sealed segment, or the file has been closed.
             Ok(_) => self.sync(id).await,
-        }
-    }
-
-    /// So that the files of a log at rest hold nothing but batches.
-    pub(super) async fn keep_ending_padding(self: Rc<Self>) {
-        loop {
-            task::sleep(QUIET_TIME).await;
-            for id in self.survey(|replica| has_gone_quiet(replica).then_some(replica.id)).await {
-                let end = |replica: &mut Replica| {
-                    let is_due = has_gone_quiet(replica) && !replica.closing && !self.has_failed(replica);
-                    let turn = replica.maintenance.try_take(1).filter(|_| is_due)?;
-                    replica.log.end_padding();
-                    replica.backlog.start_over(replica.log.written());
-                    Some(turn)
-                };
-                if let Ok(Some(_turn)) = self.with_replica(id, end) {
-                    // A failure has been logged, and the next round tries again.
-                    _ = self.write_while(id, Log::is_ending_padding).await;
-                }
-            }
-        }
-    }
-
-    fn reserve(self: &Rc<Self>, replica: &mut Replica) {
-        let (written, backlog) = (replica.log.written(), &mut replica.backlog);
-        let step = if backlog.stepped.elapsed() < STEP_TIME { backlog.step * 2 } else { backlog.step / 2 };
-        backlog.step = step.clamp(SMALLEST_STEP, LARGEST_STEP);
-        (backlog.stepped, backlog.next_reservation) = (Instant::now(), written.bytes + backlog.step);
-
-        let (step, is_busy) = (backlog.step, backlog.step > SMALLEST_STEP);
-        if is_busy {
-            self.pad(replica);
-        }
-
-        // Half a step more, to last until the next reservation has been made.
-        let len = (step * 3 / 2).min(replica.route.log_config.segment_bytes.saturating_sub(written.position));
-        let reserving = &self.write_behind.reserving;
-        if is_busy
-            && len > 0
-            && self.resources.disks.can_spare(replica.log.directory(), len)
-            && reserving.get() < RESERVATIONS_AT_ONCE
-            && let Some(file) = replica.log.active_file().and_then(|file| file.into_os_file())
-        {
-            reserving.update(|count| count + 1);
-            let shard = self.clone();
-            task::spawn(async move {
-                // Appends work without it.
-                _ = ring::reserve(file, written.position, len).await;
-                shard.write_behind.reserving.update(|count| count - 1);
-            });
         }
     }
 }
